@@ -1,0 +1,1 @@
+"""Costs, games, the solver and the transport it leaves behind. Needs only torch."""

@@ -1,0 +1,150 @@
+"""The maximin games: which networks play, and what each of their moves minimises."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from raynot.core.energy import marginal_term
+from raynot.core.noise import Noise
+from raynot.core.scaling import ScaledCost
+from raynot.core.transport import GradientMap, push, value_and_gradient
+
+
+class Batch(NamedTuple):
+    x: Tensor  # source rows, [B, *S]
+    y: Tensor  # target rows drawn independently of x, [B, *S]
+    z: Tensor  # noise, [B, K, Z]
+    strength: Tensor  # how far the cost's regulariser has ramped up, from 0 to 1
+
+
+class Move(NamedTuple):
+    """In each step, `player` descends `loss` on `repeats` fresh batches."""
+
+    name: str
+    loss: Callable[[Batch], Tensor]
+    player: nn.Module
+    repeats: int = 1
+    pace: float = 1.0  # multiplies the learning rate
+
+
+class Game(nn.Module):
+    """The networks of one problem. Its `maps` outlive it, as a `Transport`."""
+
+    def __init__(self, maps: nn.ModuleDict, noise: Noise, draws: int) -> None:
+        super().__init__()
+        self.maps = maps
+        self.noise = noise
+        self.draws = draws
+
+    def moves(self) -> list[Move]:
+        raise NotImplementedError
+
+    def sample_noise(self, rows: int, generator: torch.Generator) -> Tensor:
+        return self.noise.sample(rows, self.draws, generator)
+
+
+class Marginal(nn.Module):
+    """Holds generated points to a data law, as an augmented Lagrangian does.
+
+    The potential f is the multiplier, and λ times the energy distance is the penalty. Weak costs
+    need the penalty: f alone leaves minimisers that miss the law. It is zero at every true plan,
+    so it moves no solution. That stays so with columns stretched, and small ones need it.
+    """
+
+    stretch: Tensor
+
+    def __init__(self, potential: nn.Module, weight: float, column_std: Tensor) -> None:
+        super().__init__()
+        self.potential = potential
+        self.weight = weight * column_std.numel() ** 0.5
+        self.register_buffer("stretch", (0.3 / column_std.clamp_min(1e-6)).clamp_min(1).float())
+
+    def gap(self, draws: Tensor, real: Tensor) -> Tensor:
+        """E f(real) − E f(draws), which the potential maximises."""
+        return self.potential(real).mean() - self.potential(draws.flatten(0, 1)).mean()
+
+    def pull(self, draws: Tensor, real: Tensor) -> Tensor:
+        """λ × energy distance − E f(draws), up to a constant, which the map minimises."""
+        loss = -self.potential(draws.flatten(0, 1)).mean()
+        if self.weight == 0:
+            return loss
+        return loss + self.weight * marginal_term(draws * self.stretch, real * self.stretch)
+
+
+class MaximinGame(Game):
+    """sup_f inf_T  E f(y) + E_x [C(x, T(x, ·)#ζ) − E_z f(T(x, z))].
+
+    Korotin, Selikhanovych and Burnaev, "Neural Optimal Transport" (2023).
+    """
+
+    def __init__(
+        self,
+        maps: nn.ModuleDict,
+        noise: Noise,
+        draws: int,
+        cost: ScaledCost,
+        target: Marginal,
+        inner_steps: int,
+        potential_pace: float,
+    ) -> None:
+        super().__init__(maps, noise, draws)
+        self.cost = cost
+        self.target = target
+        self.inner_steps = inner_steps
+        self.potential_pace = potential_pace
+
+    def moves(self) -> list[Move]:
+        return [
+            Move("map", self.map_loss, self.maps, repeats=self.inner_steps),
+            Move("potential", self.potential_loss, self.target, pace=self.potential_pace),
+        ]
+
+    def map_loss(self, batch: Batch) -> Tensor:
+        draws = push(self.maps["to_target"], batch.x, batch.z)
+        return self.cost(batch.x, draws, batch.strength).mean() + self.target.pull(draws, batch.y)
+
+    def potential_loss(self, batch: Batch) -> Tensor:
+        with torch.no_grad():
+            draws = push(self.maps["to_target"], batch.x, batch.z[:, :1])
+        return -self.target.gap(draws, batch.y)
+
+
+class ExpectileGame(Game):
+    """The strong quadratic cost, with two Brenier potentials: T = ∇ψ and T⁻¹ = ∇φ.
+
+    Each potential is the map in one direction and the adversary in the other, so there is no
+    inner loop. After Buzun, Bobrin and Dylov, "Expectile Regularization for Fast and Accurate
+    Training of Neural Optimal Transport" (2024), but playing both directions in every update,
+    which lets them share forward passes.
+    """
+
+    def __init__(self, maps: nn.ModuleDict, expectile_weight: float) -> None:
+        super().__init__(maps, Noise(), draws=1)
+        self.expectile_weight = expectile_weight
+
+    def moves(self) -> list[Move]:
+        return [Move("potentials", self.loss, self.maps)]
+
+    def loss(self, batch: Batch) -> Tensor:
+        forward, inverse = self.maps["to_target"], self.maps["to_source"]
+        assert isinstance(forward, GradientMap) and isinstance(inverse, GradientMap)
+        psi_x, moved_x = value_and_gradient(forward.potential, batch.x)
+        phi_y, moved_y = value_and_gradient(inverse.potential, batch.y)
+        there = self.one_way(batch.x, moved_x, batch.y, phi_y, inverse.potential)
+        back = self.one_way(batch.y, moved_y, batch.x, psi_x, forward.potential)
+        return there + back
+
+    def one_way(self, x: Tensor, moved: Tensor, y: Tensor, phi_y: Tensor, phi: nn.Module) -> Tensor:
+        """A loss whose gradient trains both players of the direction x → y.
+
+        The map minimises φ(Tx) − ⟨x, Tx⟩ with φ fixed. φ minimises φ(y) − φ(Tx) + λ max(u, 0)²
+        with Tx fixed, where u is how far an unrelated y beats Tx at the map's own problem.
+        """
+        fixed = moved.detach()
+        phi_moved, slope = value_and_gradient(phi, fixed, differentiable=False)
+        map_loss = ((slope.detach() - x) * moved).flatten(1).sum(1)
+        excess = phi_moved - phi_y - (x * (fixed - y)).flatten(1).sum(1)
+        penalty = self.expectile_weight * excess.relu().square()
+        return (map_loss + phi_y - phi_moved + penalty).mean()

@@ -1,0 +1,63 @@
+"""The optimal map between Gaussian fits of two samples: where training starts."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class GaussianFit:
+    """Frames u = xP and v = yQ in which two centred samples have one diagonal covariance.
+
+    PQᵀ = I, so ⟨u, v⟩ = ⟨x, y⟩: quadratic transport is the same problem in these frames, and
+    there the optimal linear map is the identity. In the data's frame it is x ↦ xPPᵀ.
+    """
+
+    source_frame: Tensor  # P, [D, D]
+    target_frame: Tensor  # Q, [D, D]
+    variances: Tensor  # of u and of v, [D]
+    source_std: Tensor  # of each column, [D]
+    target_std: Tensor
+
+    @classmethod
+    def of(cls, x: Tensor, y: Tensor) -> "GaussianFit":
+        """Fit centred samples x [n, D] and y [m, D] whose overall scale is about 1."""
+        x, y = x.double(), y.double()
+        x_variance, y_variance = x.square().mean(0), y.square().mean(0)
+        ridge = 1e-8 * (x_variance + y_variance) + 1e-16
+        x_root, y_root = covariance_root(x, ridge), covariance_root(y, ridge)
+        # Cholesky and SVD stay accurate where columns' units differ by many orders of
+        # magnitude. The textbook formula takes roots of a matrix with their fourth powers.
+        left, variances, right = torch.linalg.svd(y_root.T @ x_root)
+        return cls(
+            source_frame=y_root @ left * variances.rsqrt(),
+            target_frame=x_root @ right.T * variances.rsqrt(),
+            variances=variances,
+            source_std=x_variance.sqrt(),
+            target_std=y_variance.sqrt(),
+        )
+
+    @classmethod
+    def standard(cls, dim: int) -> "GaussianFit":
+        """The fit of two standard normal laws."""
+        identity, ones = torch.eye(dim).double(), torch.ones(dim).double()
+        return cls(identity, identity, ones, ones, ones)
+
+    def reversed(self) -> "GaussianFit":
+        return GaussianFit(
+            self.target_frame, self.source_frame, self.variances, self.target_std, self.source_std
+        )
+
+    @property
+    def matrix(self) -> Tensor:
+        """The symmetric A [D, D] of the linear map x ↦ xA."""
+        return self.source_frame @ self.source_frame.T
+
+
+def covariance_root(centred: Tensor, ridge: Tensor) -> Tensor:
+    """A Cholesky factor of the covariance, shrunk to its diagonal where rows are scarce."""
+    rows, dim = centred.shape
+    covariance = centred.T @ centred / rows
+    shrunk = covariance.lerp(covariance.diagonal().diag(), min(1.0, dim / rows) ** 2)
+    return torch.linalg.cholesky(shrunk + ridge.diag())

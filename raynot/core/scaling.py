@@ -1,0 +1,62 @@
+"""Between the data's own units and the units of about 1 in which networks train."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from raynot.core.costs import Cost
+
+ScaledCost = Callable[[Tensor, Tensor, Tensor], Tensor]  # x, draws, strength → [B]
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Each side loses its own mean, and both are divided by one number.
+
+    Scaling sides or columns separately would change the optimal plan. The means are float64, so
+    a large offset costs no digits.
+    """
+
+    source_mean: Tensor
+    target_mean: Tensor
+    scale: float
+
+    def shrink_source(self, x: Tensor) -> Tensor:
+        return ((x - self.source_mean.to(x.device)) / self.scale).float()
+
+    def shrink_target(self, y: Tensor) -> Tensor:
+        return self.reversed().shrink_source(y)
+
+    def restore_source(self, x: Tensor) -> Tensor:
+        return x.double() * self.scale + self.source_mean.to(x.device)
+
+    def restore_target(self, y: Tensor) -> Tensor:
+        return self.reversed().restore_source(y)
+
+    def reversed(self) -> "Scaling":
+        return Scaling(self.target_mean, self.source_mean, self.scale)
+
+    def shrink_cost(self, cost: Cost, x: Tensor, y: Tensor) -> ScaledCost:
+        """A cost on scaled points with the plan that `cost` has in the data's units.
+
+        Its size is set so that on the scaled, unpaired rows x and y it pulls as hard as the
+        quadratic cost does. One set of learning rates then serves every cost.
+        """
+        if cost.is_quadratic:
+            return cost
+        moved = replace(
+            self,
+            source_mean=self.source_mean.to(x.device),
+            target_mean=self.target_mean.to(x.device),
+        )
+        probe = y.clone().requires_grad_()
+        total = cost.ground(moved.restore_source(x), moved.restore_target(probe)).sum()
+        unit = float(torch.autograd.grad(total, probe)[0].norm() / (x - y).norm())
+
+        def scaled(x: Tensor, draws: Tensor, strength: Tensor) -> Tensor:
+            value = cost(moved.restore_source(x), moved.restore_target(draws), strength)
+            return (value / unit).float()
+
+        return scaled

@@ -1,0 +1,112 @@
+"""Plays a game: draws batches, takes each move in turn, and averages the weights."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from raynot.core.games import Batch, Game, Move
+from raynot.core.soap import Soap
+from raynot.core.team import Team
+
+WARM_UP_STEPS = 50
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to play. The `solver` settings of the same names say what each field means."""
+
+    batch_size: int
+    learning_rate: float
+    final_rate: float
+    betas: tuple[float, float]
+    optimizer: str
+    averaging: float
+    ramp_start: float
+    ramp: float
+    compile: bool
+
+    def rate(self, step: int, progress: float) -> float:
+        warm_up = min(1.0, (step + 1) / WARM_UP_STEPS)
+        return self.learning_rate * warm_up * (1 - (1 - self.final_rate) * progress)
+
+    def strength(self, progress: float) -> float:
+        if progress >= self.ramp_start + self.ramp:
+            return 1.0
+        return (progress - self.ramp_start) / self.ramp if progress > self.ramp_start else 0.0
+
+
+class Solver:
+    """Trains `game` on rows x [n, *S] and y [m, *S]. The answer is `averaged`, a copy of it."""
+
+    def __init__(
+        self, game: Game, x: Tensor, y: Tensor, recipe: Recipe, team: Team, seed: int
+    ) -> None:
+        self.game, self.x, self.y, self.recipe, self.team = game, x, y, recipe, team
+        self.averaged = copy.deepcopy(game).eval().requires_grad_(False)
+        self.generator = torch.Generator(team.device).manual_seed(seed)
+        self.steps = 0
+        self.moves = [
+            move._replace(loss=torch.compile(move.loss, dynamic=False)) if recipe.compile else move
+            for move in game.moves()
+        ]
+        self.optimizers = {
+            move.name: Soap(trainable(move.player), recipe.betas, recipe.optimizer == "soap")
+            for move in self.moves
+        }
+        self.weights: list[Tensor] = list(game.parameters())
+        self.averages: list[Tensor] = list(self.averaged.parameters())
+
+    def draw(self, strength: Tensor) -> Batch:
+        """This worker's share of the next global batch, which does not depend on the team."""
+        size, share = self.recipe.batch_size, self.team.share
+
+        def pick(rows: Tensor) -> Tensor:
+            chosen = torch.randint(len(rows), (size,), generator=self.generator, device=rows.device)
+            return rows.index_select(0, share(chosen))
+
+        z = share(self.game.sample_noise(size, self.generator))
+        return Batch(pick(self.x), pick(self.y), z, strength)
+
+    def gradient(self, move: Move, batch: Batch) -> Tensor:
+        """The flat gradient on the global batch, for the price of one all-reduce."""
+        weights = self.optimizers[move.name].parameters
+        pieces = torch.autograd.grad(move.loss(batch), weights, materialize_grads=True)
+        return self.team.average(torch.cat([piece.flatten() for piece in pieces]))
+
+    def step(self, progress: float, caution: float = 1.0) -> None:
+        """Take every move. `progress` runs from 0 to 1, and `caution` multiplies the rate."""
+        rate = caution * self.recipe.rate(self.steps, progress)
+        # A tensor, since a compiled loss would be compiled again for each new float.
+        strength = torch.full((), self.recipe.strength(progress), device=self.team.device)
+        for move in self.moves:
+            for _ in range(move.repeats):
+                gradient = self.gradient(move, self.draw(strength))
+                self.optimizers[move.name].step(gradient, rate * move.pace)
+        with torch.no_grad():
+            newest_share = 1 / (1 + self.recipe.averaging * self.steps)
+            torch._foreach_lerp_(self.averages, self.weights, newest_share)
+        self.steps += 1
+
+    def snapshot(self) -> dict[str, Any]:
+        """All that `restore` needs. It leaves the generator, so a retry meets new batches."""
+        state = {
+            "steps": self.steps,
+            "game": self.game.state_dict(),
+            "averaged": self.averaged.state_dict(),
+            "optimizers": {name: soap.state() for name, soap in self.optimizers.items()},
+        }
+        return copy.deepcopy(state)
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        self.steps = snapshot["steps"]
+        self.game.load_state_dict(snapshot["game"])
+        self.averaged.load_state_dict(snapshot["averaged"])
+        for name, soap in self.optimizers.items():
+            soap.load(snapshot["optimizers"][name])
+
+
+def trainable(player: torch.nn.Module) -> list[Tensor]:
+    return [weight for weight in player.parameters() if weight.requires_grad]

@@ -1,0 +1,65 @@
+"""Potentials: a fixed quadratic from the Gaussian fit, and a learned correction."""
+
+import torch
+from torch import Tensor, nn
+
+from raynot.core.gaussian import GaussianFit
+from raynot.nets.mlp import MLP, Trunk
+
+
+class Potential(nn.Module):
+    """y [N, D] ↦ ½ yᵀHy + unit · (½ vᵀQv + MLP(v)) [N], with v = y · frame.
+
+    H, the frame and the unit are fixed. Q and the MLP start at zero and are learned.
+    """
+
+    curvature: Tensor
+    frame: Tensor
+    unit: Tensor
+
+    def __init__(self, curvature: Tensor, frame: Tensor, unit: float, trunk: Trunk) -> None:
+        super().__init__()
+        dim = len(frame)
+        self.register_buffer("curvature", curvature.float().contiguous())
+        self.register_buffer("frame", frame.float().contiguous())
+        self.register_buffer("unit", torch.tensor(unit))
+        self.quadratic = nn.Parameter(torch.zeros(dim, dim))
+        self.mlp = MLP(dim, 1, trunk)
+
+    def forward(self, y: Tensor) -> Tensor:
+        v = y @ self.frame
+        learned = 0.5 * (v @ self.quadratic * v).sum(1) + self.mlp(v).squeeze(1)
+        return 0.5 * (y @ self.curvature * y).sum(1) + self.unit * learned
+
+
+def brenier_potential(fit: GaussianFit, trunk: Trunk) -> Potential:
+    """A ψ whose gradient starts as the linear map.
+
+    Directions of little variance enter the network damped, so that its gradient moves them in
+    proportion to their size. Otherwise a column in small units would drown in the network's noise.
+    """
+    unit = fit.variances.mean()
+    damping = ((fit.variances / unit).sqrt() / 0.3).clamp_max(1)
+    return Potential(fit.matrix, fit.source_frame * damping / unit.sqrt(), float(unit), trunk)
+
+
+def dual_potential(fit: GaussianFit, gamma: float, trunk: Trunk) -> Potential:
+    """An f for the quadratic costs: it starts as ½‖y‖² − ½ yᵀHy, with H the inverse linear map.
+
+    H is raised to at least γ. Below that, spreading draws out would lower the map's loss without
+    bound.
+    """
+    slopes, axes = torch.linalg.eigh(fit.reversed().matrix)
+    curvature = axes * (1 - slopes.clamp_min(gamma)) @ axes.T
+    return Potential(curvature, torch.eye(len(axes)), 1.0, trunk)
+
+
+class PlainPotential(nn.Module):
+    """y [N, D] ↦ MLP(y) [N], with no help from the Gaussian fit."""
+
+    def __init__(self, dim: int, trunk: Trunk) -> None:
+        super().__init__()
+        self.mlp = MLP(dim, 1, trunk, silent=False)
+
+    def forward(self, y: Tensor) -> Tensor:
+        return self.mlp(y).squeeze(1)

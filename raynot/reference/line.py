@@ -1,0 +1,13 @@
+"""Exact transport on the line, where the optimal map matches quantiles."""
+
+import numpy as np
+from scipy.special import ndtr
+
+from raynot.reference.answer import Array
+
+
+def normal_to_mixture(x: Array, centres: Array, std: float) -> Array:
+    """The increasing map from N(0, 1) to an equal mixture of N(centre, std²), elementwise."""
+    grid = np.linspace(centres.min() - 7 * std, centres.max() + 7 * std, 40_001)
+    cumulative = ndtr((grid[:, None] - centres) / std).mean(1)
+    return np.interp(ndtr(x), cumulative, grid)
