@@ -1,0 +1,1 @@
+"""Users' files and built-in problems, read into rows of numbers."""
