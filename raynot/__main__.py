@@ -1,0 +1,3 @@
+from raynot.cli.commands import main
+
+main()

@@ -1,0 +1,84 @@
+"""What a person sees: a progress bar on a terminal, plain lines in a log, and the verdict."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from raynot.data.table import listing
+from raynot.run.build import Task
+from raynot.run.loop import Report
+from raynot.run.result import Result
+
+DISTANCE = "validation/energy_distance"
+BASELINES = {
+    "identity": "no map",
+    "mean_shift": "mean shift",
+    "linear": "linear map",
+    "floor": "sampling floor",
+}
+
+
+def show_task(task: Task) -> None:
+    job, data = task.job, task.data
+    rows = f"{len(data.source.train):,} source and {len(data.target.train):,} target rows"
+    workers = f"{job.cluster.workers} workers" if job.cluster.workers > 1 else "1 worker"
+    print(f"Training the {job.cost.kind} cost on {rows} in {data.dim}-D, with {workers}.")
+    if data.left_out:
+        print(f"Not used as features: {listing(data.left_out)}.")
+    sys.stdout.flush()
+
+
+@contextmanager
+def watcher() -> Iterator[Callable[[Report], None]]:
+    if not sys.stdout.isatty():
+        yield log_line
+        return
+    columns = (BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
+    with Progress(*columns, TextColumn("{task.description}"), console=Console()) as progress:
+        bar = progress.add_task("starting", total=1.0)
+
+        def advance(report: Report) -> None:
+            if report.note:
+                progress.console.print(report.note, markup=False)
+            text = describe(report) if DISTANCE in report.metrics else None
+            progress.update(bar, completed=report.progress, description=text)
+
+        yield advance
+
+
+def log_line(report: Report) -> None:
+    if report.note:
+        print(report.note, flush=True)
+    if DISTANCE in report.metrics:
+        print(f"{report.progress:4.0%} {report.seconds:5.0f} s  {describe(report)}", flush=True)
+
+
+def describe(report: Report) -> str:
+    return f"step {report.step}, energy distance {report.metrics[DISTANCE]:.3g}"
+
+
+def show_scores(
+    metrics: dict[str, float], baselines: dict[str, float], exact: dict[str, float]
+) -> None:
+    print("\nHeld-out energy distance to the target (lower is better)")
+    print(f"  {'this model':<30}{metrics['energy_distance']:>11.4g}")
+    for name, label in BASELINES.items():
+        print(f"  {label:<30}{baselines[name]:>11.4g}")
+    print(f"\n{'The learned plan':<32}{'learned':>11}" + (f"{'exact':>11}" if exact else ""))
+    hidden = {"energy_distance", *(f"{name}_error" for name in exact)}
+    for name, value in metrics.items():
+        if name not in hidden:
+            truth = f"{exact[name]:>11.4g}" if name in exact else ""
+            unit = " % from the exact conditional mean" if name == "l2_uvp" else ""
+            print(f"  {name:<30}{value:>11.4g}{truth}{unit}")
+    print()
+
+
+def show_result(result: Result) -> None:
+    if result.metrics:
+        show_scores(result.metrics, result.baselines, result.exact)
+    print(result.verdict, file=sys.stdout if result.status == "finished" else sys.stderr)
+    print(f"Run folder: {result.folder}")

@@ -1,0 +1,1 @@
+"""How good a transport is, judged on rows that it has not seen."""

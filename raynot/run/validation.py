@@ -1,0 +1,80 @@
+"""Watches training on the validation rows: has it blown up, and which state is worth keeping?"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from raynot.core.costs import variance
+from raynot.core.solver import Solver
+from raynot.core.transport import push
+from raynot.data.dataset import Dataset, tensor
+from raynot.evaluation.distance import EnergyDistance
+
+# Output this many times wider than both the target and the untrained map's has blown up.
+BLOWN_WIDTH = 3.0
+# With more rows than this, sampling noise hides far more than overfitting could cost.
+PLENTY_OF_ROWS = 50_000
+
+
+class Validator:
+    """Scores the averaged map, always on the same rows and the same noise."""
+
+    def __init__(self, solver: Solver, data: Dataset) -> None:
+        self.solver, self.scale = solver, data.scaling.scale
+        device = solver.team.device
+        self.x, y = (tensor(side.validation).to(device) for side in (data.source, data.target))
+        noise = solver.game.noise
+        generator = torch.Generator(device).manual_seed(0)
+        self.z = noise.sample(len(self.x), 2 if noise.dim else 1, generator)
+        self.distance = EnergyDistance(y)
+        self.noise = self.scale * self.distance.noise(len(self.x))
+        self.widest = BLOWN_WIDTH * max(1.0, width(y), width(self.draws(solver.averaged.maps)))
+
+    @torch.no_grad()
+    def draws(self, maps: nn.ModuleDict) -> Tensor:
+        return push(maps["to_target"], self.x, self.z)
+
+    def scores(self) -> dict[str, float] | None:
+        """The scores in the data's units, or None after a blow-up. All workers get the same."""
+        draws = self.draws(self.solver.averaged.maps)
+        sound = (
+            all(weight.isfinite().all() for weight in self.solver.weights)
+            and width(draws) < self.widest
+            and width(self.draws(self.solver.game.maps)) < BLOWN_WIDTH * self.widest
+        )
+        distance = self.solver.team.agree(self.distance(draws[:, 0]) if sound else math.nan)
+        if not math.isfinite(distance):
+            return None
+        spread = float(variance(draws).mean()) if draws.shape[1] > 1 else 0.0
+        return {
+            "validation/energy_distance": self.scale * distance,
+            "validation/diversity": spread / self.x[0].numel(),
+        }
+
+
+def width(points: Tensor) -> float:
+    return float(points.square().mean().sqrt())
+
+
+@dataclass
+class Keeper:
+    """Keeps the latest state whose score is within `tolerance` of the best so far.
+
+    Later states have the lower cost, so an earlier one must win by more than chance.
+    """
+
+    tolerance: float
+    best: float = math.inf
+    step: int = -1
+
+    @classmethod
+    def suited_to(cls, validator: Validator, data: Dataset) -> "Keeper":
+        return cls(validator.noise * (5.0 if data.rows > PLENTY_OF_ROWS else 0.5))
+
+    def accepts(self, step: int, score: float) -> bool:
+        self.best = min(self.best, score)
+        if score <= self.best + self.tolerance:
+            self.step = step
+        return self.step == step
