@@ -1,0 +1,139 @@
+"""Two workers on real Ray."""
+
+import ipaddress
+import json
+import re
+import shutil
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+import ray
+import torch
+from conftest import ROOT, command, mlflow_runs, sets
+from ray.train import RunConfig, ScalingConfig
+from ray.train.torch import TorchTrainer
+from test_solver import small_solver
+from torch.testing import assert_close
+
+from raynot import InputError
+from raynot.config.job import ClusterSettings
+from raynot.core.team import Team
+from raynot.distributed.cluster import connect
+from raynot.distributed.train import FileRendezvous
+
+KINDS = ["strong", "weak"]
+
+
+def observe(kind, team):
+    solver = small_solver({"cost.kind": kind}, team)
+    for _ in range(5):
+        solver.step(0.5)
+    batch = solver.draw(torch.ones(()))
+    gradients = [solver.gradient(move, batch) for move in solver.moves]
+    return {"state": solver.snapshot(), "batch": tuple(batch), "gradients": gradients}
+
+
+@pytest.fixture(scope="module")
+def workers(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("workers")
+
+    def work():
+        rank = ray.train.get_context().get_world_rank()
+        team = Team(torch.device("cpu"), rank, 2)
+        torch.save({kind: observe(kind, team) for kind in KINDS}, folder / f"{rank}.pt")
+
+    with connect(ClusterSettings(workers=2, device="cpu")) as cluster:
+        TorchTrainer(
+            work,
+            torch_config=FileRendezvous(url=(cluster.scratch / "rendezvous").as_uri()),
+            scaling_config=ScalingConfig(num_workers=2),
+            run_config=RunConfig(storage_path=str(folder)),
+        ).fit()
+        too_many = ClusterSettings(workers=4096, device="cpu")
+        with pytest.raises(InputError, match="each needs a CPU"), connect(too_many):
+            pass
+    return [torch.load(folder / f"{rank}.pt") for rank in range(2)]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_workers_hold_equal_weights_and_draw_different_data(workers, kind):
+    first, second = (worker[kind] for worker in workers)
+    assert_close(first["state"], second["state"], atol=0, rtol=0)
+    for ours, theirs in zip(first["batch"][:3], second["batch"][:3], strict=True):
+        assert ours.numel() == 0 or (ours != theirs).float().mean() > 0.95
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_two_workers_average_to_the_one_worker_gradient(workers, kind):
+    first, second = (worker[kind] for worker in workers)
+    alone = small_solver({"cost.kind": kind})
+    for _ in range(5):
+        alone.step(0.5)
+    alone.restore(first["state"])
+    batch = alone.draw(torch.ones(()))
+    for whole, *halves in zip(batch[:3], first["batch"], second["batch"], strict=False):
+        assert torch.equal(whole, torch.cat(halves))
+    for move, averaged in zip(alone.moves, first["gradients"], strict=True):
+        assert_close(averaged, alone.gradient(move, batch), atol=1e-5, rtol=1e-3)
+
+
+def can_isolate():
+    tools = all(shutil.which(tool) for tool in ("unshare", "strace", "ip"))
+    return tools and subprocess.run(["unshare", "-rn", "true"]).returncode == 0
+
+
+def is_loopback(address):
+    return ipaddress.ip_address(address.strip("[]").removeprefix("::ffff:")).is_loopback
+
+
+@pytest.mark.skipif(not can_isolate(), reason="needs unshare, strace and ip")
+def test_the_demo_is_one_mlflow_run_and_stays_on_loopback(tmp_path):
+    """In a network namespace, so that a call outward would be seen and yet reach nobody."""
+    trace = tmp_path / "trace"
+    calls = "trace=listen,connect,sendto,sendmsg,sendmmsg"
+    isolated = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    watched = ["strace", "-f", "-qq", "-yy", "--seccomp-bpf", "-s0", "-e", calls, "-o", trace]
+    demo = command("train", ROOT / "jobs/demo.yaml", "--set", "solver.steps=300")
+    done = subprocess.run(
+        [*isolated, *watched, *demo], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    saved = json.loads((tmp_path / "runs/demo/result.json").read_text())
+    assert saved["metrics"]["l2_uvp"] < 1
+    [run] = mlflow_runs(tmp_path / "runs")[1]
+    assert (run.info.run_id, run.info.status) == (saved["mlflow_run_id"], "FINISHED")
+
+    text = trace.read_text()
+    listeners = re.findall(r"listen\(\d+<TCP(?:v6)?:\[(.+?):\d+\]>", text)
+    called = re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"(.+?)"', text)
+    assert len(listeners) > 3
+    assert called
+    assert {address for address in listeners + called if not is_loopback(address)} == set()
+    assert "htons(53)" not in text
+
+
+def test_sigterm_stops_the_run_and_its_processes(runs):
+    long = sets({"solver.steps": 15_000, "data.rows": 5000})
+    process = subprocess.Popen(
+        command("train", ROOT / "jobs/demo.yaml", *long, "--out", runs / "terminated"),
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    assert any("step 0" in line for line in process.stdout)
+    family = psutil.Process(process.pid).children(recursive=True)
+    process.send_signal(signal.SIGTERM)
+    assert process.wait(90) == 1
+    saved = json.loads((runs / "terminated/result.json").read_text())
+    assert saved["status"] == "stopped"
+    assert mlflow_runs(runs)[0].get_run(saved["mlflow_run_id"]).info.status == "KILLED"
+    _, alive = psutil.wait_procs(family, timeout=20)
+    assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_cluster_yaml_follows_rays_schema():
+    code = "import sys, yaml; from ray.autoscaler._private import util; "
+    code += "util.validate_config(util.prepare_config(yaml.safe_load(open(sys.argv[1]))))"
+    subprocess.run([sys.executable, "-c", code, ROOT / "cluster.yaml"], check=True)

@@ -1,0 +1,124 @@
+"""The optimiser, the linear start and the games, against independent answers."""
+
+import numpy as np
+import ot
+import pytest
+import torch
+from torch.testing import assert_close
+
+from raynot.config.resolve import has_compiler
+from raynot.core.gaussian import GaussianFit
+from raynot.core.soap import Soap
+from raynot.core.team import Team
+from raynot.run.build import build_solver
+from raynot.run.task import make_task
+
+ALONE = Team(torch.device("cpu"))
+PROBLEM = {"problem.kind": "gaussian_to_mixture", "problem.dim": 2, "data.rows": 2000}
+
+
+def small_solver(settings, team=ALONE):
+    small = {"networks.width": 16, "networks.depth": 2, "solver.precision": "float32"}
+    return build_solver(make_task(PROBLEM | small | settings), team)
+
+
+def test_without_rotation_soap_is_adam():
+    ours, theirs = torch.ones(4, 3), torch.ones(4, 3)
+    soap, adam = Soap([ours], (0.8, 0.9), rotate=False), torch.optim.Adam([theirs], 0.1, (0.8, 0.9))
+    for _ in range(30):
+        theirs.grad = torch.randn(4, 3)
+        soap.step(theirs.grad.flatten(), 0.1)
+        adam.step()
+    assert_close(ours, theirs)
+
+
+def test_soap_solves_a_skewed_regression_that_stalls_adam():
+    mixing = torch.logspace(0, -2, 8)[:, None] * torch.linalg.qr(torch.randn(8, 8)).Q
+    goal = torch.randn(8, 8)
+
+    def error_after(rotate):
+        weight = torch.zeros(8, 8, requires_grad=True)
+        soap = Soap([weight], (0.9, 0.95), rotate)
+        for step in range(400):
+            x = torch.randn(16, 8) @ mixing
+            loss = (x @ (weight - goal) - 0.003 * torch.randn(16, 8)).square().sum()
+            soap.step(torch.autograd.grad(loss, weight)[0].flatten(), 0.05 * (1 - step / 400))
+        return (weight - goal).norm()
+
+    assert error_after(rotate=True) < 0.1 * error_after(rotate=False)
+
+
+def centred(rows, mixing):
+    sample = torch.randn(rows, len(mixing), dtype=torch.float64) @ mixing.double()
+    return sample - sample.mean(0)
+
+
+def test_linear_map_matches_pot():
+    x, y = centred(20_000, torch.randn(4, 4)), centred(20_000, torch.randn(4, 4))
+    expected, _ = ot.gaussian.empirical_bures_wasserstein_mapping(x.numpy(), y.numpy(), reg=0)
+    np.testing.assert_allclose(GaussianFit.of(x, y).matrix, expected, atol=1e-3)
+
+
+def test_linear_map_is_right_in_columns_a_million_times_smaller():
+    units = torch.tensor([1, 1e-2, 1e-4, 1e-6])
+    x, y = (centred(5000, (torch.eye(4) + 0.3 * torch.randn(4, 4)) * units) for _ in "xy")
+    moved = x @ GaussianFit.of(x, y).matrix
+    assert_close(torch.cov((moved / units).T), torch.cov((y / units).T), atol=1e-2, rtol=0)
+
+
+def test_expectile_gradient_matches_the_two_players_written_apart():
+    solver = small_solver({})
+    for _ in range(30):
+        solver.step(0.0)
+    game, batch = solver.game, solver.draw(torch.ones(()))
+    psi, phi = (game.maps[name].potential for name in ("to_target", "to_source"))
+
+    def cost(x, y):
+        return 0.5 * (x - y).square().sum(1)
+
+    game.zero_grad()
+    for own, other, x, y in ((psi, phi, batch.x, batch.y), (phi, psi, batch.y, batch.x)):
+
+        def g(y, other=other):
+            return 0.5 * y.square().sum(1) - other(y)
+
+        x = x.clone().requires_grad_()
+        moved = torch.autograd.grad(own(x).sum(), x, create_graph=True)[0]
+        (cost(x, moved) - g(moved)).mean().backward(inputs=list(own.parameters()))
+        moved = moved.detach()
+        u = cost(x, moved) - g(moved) - cost(x, y) + g(y)
+        loss = g(moved) - g(y) + game.expectile_weight * u.relu().square()
+        loss.mean().backward(inputs=list(other.parameters()))
+
+    expected = torch.cat([weight.grad.flatten() for weight in game.parameters()])
+    assert_close(solver.gradient(solver.moves[0], batch), expected, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.skipif(not has_compiler(), reason="torch.compile needs a C++ compiler")
+@pytest.mark.parametrize("kind", ["strong", "weak"])
+def test_compiled_gradients_agree_with_eager_ones_while_gamma_ramps(kind):
+    eager = small_solver({"cost.kind": kind})
+    compiled = small_solver({"cost.kind": kind, "solver.compile": True})
+    for strength in (0.2, 0.9):
+        for _ in range(20):
+            eager.step(0.5)
+        compiled.restore(eager.snapshot())
+        batch = eager.draw(torch.tensor(strength))
+        for plain, fast in zip(eager.moves, compiled.moves, strict=True):
+            expected = eager.gradient(plain, batch)
+            assert (compiled.gradient(fast, batch) - expected).norm() < 2e-3 * expected.norm()
+
+
+def test_a_restored_solver_repeats_its_steps_exactly():
+    solver = small_solver({"cost.kind": "weak"})
+    for _ in range(25):
+        solver.step(0.2)
+    snapshot, randomness = solver.snapshot(), solver.generator.get_state()
+    ends = []
+    for _ in range(2):
+        solver.restore(snapshot)
+        solver.generator.set_state(randomness)
+        for _ in range(25):
+            solver.step(0.4)
+        ends.append(solver.snapshot()["averaged"])
+    assert_close(*ends, atol=0, rtol=0)
