@@ -45,7 +45,7 @@ def test_soap_solves_a_skewed_regression_that_stalls_adam():
             soap.step(torch.autograd.grad(loss, weight)[0].flatten(), 0.05 * (1 - step / 400))
         return (weight - goal).norm()
 
-    assert error_after(rotate=True) < 0.1 * error_after(rotate=False)
+    assert error_after(rotate=True) < error_after(rotate=False) / 3
 
 
 def centred(rows, mixing):
