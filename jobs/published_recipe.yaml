@@ -25,5 +25,5 @@ solver:
   averaging: 0.0
   potential_pace: 1.0
   marginal_weight: 0.0
-  ramp: 0.0
+  anneal: 0.0
   precision: float32

@@ -10,6 +10,7 @@ from typing import Any
 from torch import nn
 
 from raynot.config.dotted import Settings, flatten, read_settings
+from raynot.core.costs import Cost, GroundCost
 from raynot.core.team import Team
 from raynot.run.build import Networks, Task, pick_device
 from raynot.run.folder import RunFolder, is_free, taken
@@ -28,18 +29,23 @@ def fit(
     settings: Mapping[str, Any] | PathLike | None = None,
     *,
     out: PathLike | None = None,
+    cost: GroundCost | Cost | None = None,
     networks: Networks | None = None,
     watch: Watcher | None = None,
 ) -> Result:
     """Learn a transport from `source` to `target`, as `raynot train` does.
 
     Each side is an array, a tensor, a frame, a path, or a function that draws n rows. `settings`
-    holds dotted or nested names, or is the path of a job file. `watch` is given every `Report`.
+    holds dotted or nested names, or is the path of a job file. `cost` replaces the ground cost,
+    as a function of paired rows in the data's units. `watch` is given every `Report`.
+
     Bad input raises `InputError` before anything starts. Check `result.status`: a run that
     diverged returns too, without a model.
     """
     given = flatten(settings) if isinstance(settings, Mapping) else job_settings(settings)
-    return launch(make_task(given, source, target, networks), Path(out) if out else None, watch)
+    return launch(
+        make_task(given, source, target, networks, cost), Path(out) if out else None, watch
+    )
 
 
 def load(path: PathLike, map: nn.Module | None = None) -> Model:
@@ -73,7 +79,7 @@ def follow(
     reports: Iterator[Report], task: Task, folder: RunFolder, watch: Watcher | None
 ) -> Result:
     """Pass each report to its readers, and leave a true status whatever happens."""
-    record, tracker = Record(folder), None
+    record, tracker = Record(folder, task.networks.map if task.networks else None), None
     outcome = Outcome("failed", "Training ended without a word.")
     try:
         from raynot.tracking.tracker import Tracker

@@ -12,9 +12,14 @@ from hypothesis import settings
 
 import raynot
 import raynot.tracking  # Turns MLflow's outward calls off before any test imports it.
+from raynot.core.team import Team
+from raynot.run.build import build_solver
+from raynot.run.task import make_task
 
 ROOT = Path(__file__).parent.parent
 COLUMNS = ["height", "weight", "dose"]
+ALONE = Team(torch.device("cpu"))
+PROBLEM = {"problem.kind": "gaussian_to_mixture", "problem.dim": 2, "data.rows": 2000}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -45,6 +50,11 @@ def bent_pair(rows, seed=0):
 def write_csv(path, rows, columns=COLUMNS):
     pyarrow.csv.write_csv(pa.table(list(rows.T), names=columns), path)
     return path
+
+
+def small_solver(settings, team=ALONE):
+    small = {"networks.width": 16, "networks.depth": 2, "solver.precision": "float32"}
+    return build_solver(make_task(PROBLEM | small | settings), team)
 
 
 def mlflow_runs(folder):

@@ -12,26 +12,25 @@ import psutil
 import pytest
 import ray
 import torch
-from conftest import ROOT, command, mlflow_runs, sets
+from conftest import ROOT, command, mlflow_runs, sets, small_solver
 from ray.train import RunConfig, ScalingConfig
 from ray.train.torch import TorchTrainer
-from test_solver import small_solver
 from torch.testing import assert_close
 
 from raynot import InputError
-from raynot.config.job import ClusterSettings
+from raynot.config.job import WEIGHTS, ClusterSettings
 from raynot.core.team import Team
 from raynot.distributed.cluster import connect
 from raynot.distributed.train import FileRendezvous
 
-KINDS = ["strong", "weak"]
+KINDS = list(WEIGHTS)
 
 
 def observe(kind, team):
     solver = small_solver({"cost.kind": kind}, team)
     for _ in range(5):
         solver.step(0.5)
-    batch = solver.draw(torch.ones(()))
+    batch = solver.draw(1.0)
     gradients = [solver.gradient(move, batch) for move in solver.moves]
     return {"state": solver.snapshot(), "batch": tuple(batch), "gradients": gradients}
 
@@ -73,11 +72,17 @@ def test_two_workers_average_to_the_one_worker_gradient(workers, kind):
     for _ in range(5):
         alone.step(0.5)
     alone.restore(first["state"])
-    batch = alone.draw(torch.ones(()))
+    batch = alone.draw(1.0)
     for whole, *halves in zip(batch[:3], first["batch"], second["batch"], strict=False):
         assert torch.equal(whole, torch.cat(halves))
     for move, averaged in zip(alone.moves, first["gradients"], strict=True):
         assert_close(averaged, alone.gradient(move, batch), atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["entropic", "stochastic_kantorovich"])
+def test_the_extensions_run_from_end_to_end_on_ray_train(fit, tables, kind):
+    result = fit(*tables, {"cost.kind": kind, "cluster.workers": 2, "solver.steps": 150})
+    assert result.metrics["energy_distance"] < result.baselines["mean_shift"] / 2
 
 
 def can_isolate():

@@ -5,15 +5,18 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from conftest import small_solver
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from torch.testing import assert_close
 
-from raynot.core.costs import Cost
+from raynot.config.resolve import resolve
 from raynot.core.energy import marginal_term
+from raynot.core.games import Batch
 from raynot.core.noise import LAWS, Noise
 from raynot.evaluation.distance import EnergyDistance
+from raynot.evaluation.entropy import nearest_neighbour_kl
 
 seeds, sizes = st.integers(0, 2**31), st.integers(2, 5)
 
@@ -31,10 +34,28 @@ def naive_weak(gamma):
     return cost
 
 
+def naive_kernel(x, draws):
+    spread = mean((a - b).norm() for a, b in itertools.permutations(draws, 2))
+    return mean((x - y).norm() for y in draws) - 0.35 * spread
+
+
+def naive_norm(p, power):
+    return lambda x, draws: mean((x - y).abs().pow(p).sum() ** (power / p) / power for y in draws)
+
+
+def built(**given):
+    return resolve({f"cost.{name}": value for name, value in given.items()}).cost.build()
+
+
 COSTS = {
-    "strong": (Cost(), naive_weak(0)),
-    "weak": (Cost(gamma=0.7), naive_weak(0.7)),
+    "strong": (built(), naive_weak(0)),
+    "weak": (built(kind="weak", gamma=0.7), naive_weak(0.7)),
+    "variance_penalty": (built(kind="variance_penalty", gamma=0.7), naive_weak(-1.4)),
+    "kernel": (built(kind="kernel", gamma=0.7), naive_kernel),
+    "euclidean": (built(ground="euclidean"), naive_norm(2, 1)),
+    "p_norm": (built(ground="p_norm", p=3, power=1.5), naive_norm(3, 1.5)),
 }
+TWO_SIDED = built(kind="stochastic_kantorovich", source_gamma=0.3, gamma=0.7)
 
 
 def random_batch(seed, rows, count, dim):
@@ -70,6 +91,86 @@ def test_mean_cost_does_not_depend_on_the_number_of_draws(name, seed, count):
         return cost(x.expand(len(draws), -1), draws).mean()
 
     assert_close(expectation(count + 1), expectation(2))
+
+
+@given(seeds, sizes, sizes, st.integers(1, 4))
+def test_two_sided_cost_and_gradient_match_a_naive_loop(seed, rows, count, dim):
+    _, both = random_batch(seed, rows, 2 * count, dim)
+    xs, ys = both.chunk(2, 1)
+
+    def naive(mu, nu):
+        def spread(draws):
+            return mean((a - b).square().sum() / 2 for a, b in itertools.permutations(draws, 2))
+
+        across = mean((a - b).square().sum() / 2 for a, b in zip(mu, nu, strict=True))
+        return across - 0.15 * spread(mu) - 0.35 * spread(nu)
+
+    expected = torch.stack([naive(mu, nu) for mu, nu in zip(xs, ys, strict=True)])
+    assert_same_with_gradient(TWO_SIDED.between(xs, ys), expected, both)
+
+
+@given(seeds, st.integers(2, 4))
+def test_mean_two_sided_cost_is_the_formula_for_any_number_of_draws(seed, count):
+    mu, nu = random_batch(seed, 2, 2, 2)[1]
+    picks = torch.tensor(list(itertools.product(range(2), repeat=2 * count)))
+    estimates = TWO_SIDED.between(mu[picks[:, :count]], nu[picks[:, count:]])
+    across = mean((a - b).square().sum() / 2 for a in mu for b in nu)
+    spreads = [side.var(0, correction=0).sum() for side in (mu, nu)]
+    assert_close(estimates.mean(), across - 0.15 * spreads[0] - 0.35 * spreads[1])
+
+
+def entropic_game(dim, draws=2, jolt=0.1):
+    """In float64, with weights moved from their start."""
+    entropic = {"cost.kind": "entropic", "problem.dim": dim, "solver.draws": draws}
+    game = small_solver(entropic).game.double().eval()
+    generator = torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for weight in game.maps.parameters():
+            weight += jolt * torch.randn(weight.shape, generator=generator)
+    return game
+
+
+def entropic_term(game, x, z):
+    on, off = (game.map_loss(Batch(x, x, z, x, *torch.tensor([1, s]))) for s in (1.0, 0.0))
+    return (on - off) / game.epsilon
+
+
+@pytest.mark.parametrize("dim", [1, 2, 3])
+@settings(max_examples=4)
+@given(seeds)
+def test_entropic_term_and_gradient_match_a_loop_over_jacobians(dim, seed):
+    game, (x, z) = entropic_game(dim), random_batch(seed, 3, 2, dim)
+    flow = game.maps["to_target"]
+
+    def naive(point, noise):
+        def move(noise):
+            return flow(point[None], noise[None])[0]
+
+        jacobian = torch.autograd.functional.jacobian(move, noise, create_graph=True)
+        return (move(noise) @ game.whitening).square().sum() / 2 - jacobian.det().abs().log()
+
+    expected = mean(naive(point, noise) for point, own in zip(x, z, strict=True) for noise in own)
+    assert_same_with_gradient(entropic_term(game, x, z), expected, z)
+
+
+def test_mean_entropic_term_does_not_depend_on_the_number_of_draws():
+    x, generator = torch.randn(20_000, 2).double(), torch.Generator().manual_seed(0)
+    games = [entropic_game(2, draws, jolt=0.01) for draws in (1, 2, 3)]
+    with torch.no_grad():
+        terms = [entropic_term(g, x, g.sample_noise(len(x), generator).double()) for g in games]
+    assert_close(torch.stack(terms), terms[0].expand(3), atol=0.04, rtol=0)
+
+
+def test_nearest_neighbour_kl_nears_the_gaussian_formula():
+    p, q = 0.5 * torch.randn(3000, 2).double() + 0.5, torch.randn(4000, 2).double()
+    assert nearest_neighbour_kl(p, q) == pytest.approx(0.25 + 0.25 - 1 - np.log(0.25), abs=0.06)
+
+
+@pytest.mark.parametrize("name", COSTS)
+def test_gradients_are_finite_where_draws_coincide(name):
+    draws = torch.zeros(2, 3, 2, requires_grad=True)
+    value = COSTS[name][0](torch.zeros(2, 2), draws).sum() + marginal_term(draws, torch.zeros(2, 2))
+    assert torch.autograd.grad(value, draws)[0].isfinite().all()
 
 
 @given(seeds, sizes, sizes, st.integers(2, 4))

@@ -4,22 +4,12 @@ import numpy as np
 import ot
 import pytest
 import torch
+from conftest import small_solver
 from torch.testing import assert_close
 
-from raynot.config.resolve import has_compiler
+from raynot.config.conflicts import has_compiler
 from raynot.core.gaussian import GaussianFit
 from raynot.core.soap import Soap
-from raynot.core.team import Team
-from raynot.run.build import build_solver
-from raynot.run.task import make_task
-
-ALONE = Team(torch.device("cpu"))
-PROBLEM = {"problem.kind": "gaussian_to_mixture", "problem.dim": 2, "data.rows": 2000}
-
-
-def small_solver(settings, team=ALONE):
-    small = {"networks.width": 16, "networks.depth": 2, "solver.precision": "float32"}
-    return build_solver(make_task(PROBLEM | small | settings), team)
 
 
 def test_without_rotation_soap_is_adam():
@@ -70,7 +60,7 @@ def test_expectile_gradient_matches_the_two_players_written_apart():
     solver = small_solver({})
     for _ in range(30):
         solver.step(0.0)
-    game, batch = solver.game, solver.draw(torch.ones(()))
+    game, batch = solver.game, solver.draw(1.0)
     psi, phi = (game.maps[name].potential for name in ("to_target", "to_source"))
 
     def cost(x, y):
@@ -97,13 +87,14 @@ def test_expectile_gradient_matches_the_two_players_written_apart():
 @pytest.mark.skipif(not has_compiler(), reason="torch.compile needs a C++ compiler")
 @pytest.mark.parametrize("kind", ["strong", "weak"])
 def test_compiled_gradients_agree_with_eager_ones_while_gamma_ramps(kind):
-    eager = small_solver({"cost.kind": kind})
-    compiled = small_solver({"cost.kind": kind, "solver.compile": True})
-    for strength in (0.2, 0.9):
+    moving = {"solver.ramp": 1, "solver.marginal_growth": 4, "solver.anneal": 2 * (kind == "weak")}
+    eager = small_solver({"cost.kind": kind} | moving)
+    compiled = small_solver({"cost.kind": kind, "solver.compile": True} | moving)
+    for progress in (0.2, 0.9):
         for _ in range(20):
             eager.step(0.5)
         compiled.restore(eager.snapshot())
-        batch = eager.draw(torch.tensor(strength))
+        batch = eager.draw(progress)
         for plain, fast in zip(eager.moves, compiled.moves, strict=True):
             expected = eager.gradient(plain, batch)
             assert (compiled.gradient(fast, batch) - expected).norm() < 2e-3 * expected.norm()

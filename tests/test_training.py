@@ -5,10 +5,8 @@ import subprocess
 import sys
 
 import numpy as np
-import ot
 import pyarrow.parquet
 import pytest
-import torch
 from conftest import ROOT, bent_pair, mlflow_runs
 from torch import nn
 
@@ -18,15 +16,6 @@ from raynot.config.dotted import read_settings
 from raynot.evaluation.assess import Assessment
 
 A, B = np.array([2.0, 0.5]), np.array([0.6, 1.5])
-
-
-@pytest.mark.parametrize("gamma", [0.5, 2.0])
-def test_the_weak_closed_form_agrees_with_pot(gamma):
-    quantiles = torch.special.ndtri((torch.arange(60).double() + 0.5) / 60).numpy()[:, None]
-    x, y = 0.8 * quantiles / quantiles.std(), 1.1 * quantiles / quantiles.std()
-    means = 60 * ot.weak_optimal_transport(x / gamma, y) @ y
-    value = 0.5 * np.mean(x**2 - 2 * x * means + gamma * means**2 + (1 - gamma) * y**2)
-    assert reference.gaussian_weak([0.8], [1.1], gamma).value == pytest.approx(value, abs=2e-3)
 
 
 @pytest.mark.parametrize("gamma", [0.5, 2.0])
@@ -91,6 +80,13 @@ def test_tiny_and_constant_columns_keep_their_size(fit, kind):
     moved = fit(x, y, {"cost.kind": kind, "solver.steps": 200}).model.sample(x)[:, 0]
     assert moved[:, 1].std() == pytest.approx(1e-4, rel=0.15)
     np.testing.assert_allclose(moved[:, 2], 7, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["strong", "weak"])
+def test_a_column_that_never_varied_in_training_is_not_magnified(fit, kind):
+    x, y = bent_pair(500)
+    model = fit(x * [1, 1, 0], y, {"cost.kind": kind, "solver.steps": 25}).model
+    np.testing.assert_array_equal(model.sample(x), model.sample(x * [1, 1, 0]))
 
 
 @pytest.mark.parametrize("kind", ["strong", "weak"])
@@ -167,6 +163,7 @@ def test_own_sampler_and_networks(fit):
     )
     moved = raynot.load(result.folder, map=OwnMap(1, 1)).mean(np.array([-1.0, 1.0]))
     np.testing.assert_allclose(np.sort(moved[:, 0]), [1, 5], atol=0.2)
+    np.testing.assert_array_equal(result.model.mean([-1.0, 1.0]), moved)
     with pytest.raises(raynot.InputError, match="your own networks"):
         raynot.load(result.folder)
 

@@ -74,6 +74,8 @@ def show_scores(
             truth = f"{exact[name]:>11.4g}" if name in exact else ""
             unit = " % from the exact conditional mean" if name == "l2_uvp" else ""
             print(f"  {name:<30}{value:>11.4g}{truth}{unit}")
+    for name in exact.keys() - metrics.keys():
+        print(f"  {name:<41}{exact[name]:>11.4g}")
     print()
 
 

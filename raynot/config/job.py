@@ -6,16 +6,41 @@ Defaults that depend on the cost or on the data's size are in `raynot.config.res
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from raynot.core.costs import Cost
+from raynot.core.costs import (
+    Cost,
+    EntropicCost,
+    GroundCost,
+    Norm,
+    TwoSidedCost,
+    half_square,
+    mean_distance,
+    variance,
+)
 from raynot.data.problems import BuiltIn
-from raynot.reference import Terms
+from raynot.errors import InputError
+from raynot.reference.answer import Terms
 
 AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Beta = Annotated[float, Field(ge=0, lt=1)]
+Pace = Annotated[float, Field(gt=0, le=1e3)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+# The weights that each kind of cost takes, and their defaults.
+WEIGHTS: dict[str, dict[str, float]] = {
+    "strong": {},
+    "weak": {"gamma": 1.0},
+    "variance_penalty": {"gamma": 1.0},
+    "kernel": {"gamma": 1.0},
+    "entropic": {"epsilon": 1.0},
+    "stochastic_kantorovich": {"gamma": 0.5, "source_gamma": 0.5},
+}
+
+
+def as_pair(value: object) -> object:
+    return (value, value) if isinstance(value, int | float) else value
 
 
 class Section(BaseModel):
@@ -34,14 +59,43 @@ class DataSettings(Section):
 
 
 class CostSettings(Section):
-    kind: Literal["strong", "weak"] = "strong"
+    """The one place that knows what each kind of cost is made of."""
+
+    kind: Literal[
+        "strong", "weak", "variance_penalty", "kernel", "entropic", "stochastic_kantorovich"
+    ] = "strong"
     gamma: float = Field(0.0, ge=0)
+    source_gamma: float = Field(0.0, ge=0)
+    epsilon: float = Field(0.0, ge=0)
+    ground: Literal["quadratic", "euclidean", "p_norm", "custom"] = "quadratic"
+    p: float = Field(2.0, ge=1)
+    power: float = Field(1.0, ge=1)
 
-    def build(self) -> Cost:
-        return Cost(gamma=self.gamma)
+    @property
+    def is_two_sided(self) -> bool:
+        return self.kind == "stochastic_kantorovich"
 
-    def terms(self) -> Terms:
-        return Terms(self.gamma)
+    def build(self, own: GroundCost | Cost | None = None) -> Cost:
+        """`own` is the user's cost or ground cost, which a custom ground stands for."""
+        if own is not None:
+            return own if isinstance(own, Cost) else Cost(own)
+        terms = self.terms()
+        if terms is None:
+            raise InputError("cost.ground is custom, so pass the function from Python, as cost=...")
+        if self.kind == "entropic":
+            return EntropicCost(epsilon=self.epsilon)
+        if self.is_two_sided:
+            return TwoSidedCost(gamma=self.gamma, source_gamma=self.source_gamma)
+        ground = half_square if terms.is_quadratic else Norm(terms.p, terms.power)
+        return Cost(ground, terms.gamma, mean_distance if terms.kernel else variance)
+
+    def terms(self) -> Terms | None:
+        """The cost in plain numbers, unless it is the user's own."""
+        if self.ground == "custom":
+            return None
+        p, power = {"quadratic": (2, 2), "euclidean": (2, 1)}.get(self.ground, (self.p, self.power))
+        gamma = -2 * self.gamma if self.kind == "variance_penalty" else self.gamma
+        return Terms(p, power, gamma, self.source_gamma, self.epsilon, self.kind == "kernel")
 
 
 class NoiseSettings(Section):
@@ -51,7 +105,8 @@ class NoiseSettings(Section):
 
 
 class NetworkSettings(Section):
-    form: Literal["residual", "plain", "custom"] = "residual"
+    form: Literal["residual", "flow", "plain", "custom"] = "residual"
+    start: Literal["linear", "noise"] = "linear"
     width: int = Field(128, ge=1, le=8192)
     depth: int = Field(3, ge=1, le=64)
     activation: Literal["silu", "relu"] = "silu"
@@ -65,12 +120,14 @@ class SolverSettings(Section):
     batch_size: int = Field(256, ge=2, le=2**20)
     draws: int = Field(2, ge=1, le=1024)
     optimizer: Literal["soap", "adam"] = "soap"
-    learning_rate: float = Field(3e-3, gt=0, le=1e6)
+    learning_rate: float = Field(6e-3, gt=0, le=1e6)
     final_rate: Fraction = 0.0
     betas: tuple[Beta, Beta] = (0.5, 0.95)
     averaging: Fraction = 0.08
-    potential_pace: float = Field(0.3, gt=0, le=1e3)
+    potential_pace: Annotated[tuple[Pace, Pace], BeforeValidator(as_pair)] = (0.01, 1.0)
     marginal_weight: float = Field(5.0, ge=0)
+    marginal_growth: float = Field(1.0, gt=0, le=1e6)
+    anneal: float = Field(0.0, ge=0)
     expectile_weight: float = Field(0.1, ge=0)
     ramp_start: float = Field(0.0, ge=0, lt=1)
     ramp: Fraction = 0.0

@@ -6,16 +6,21 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from raynot.core.costs import variance
 from raynot.core.energy import marginal_term
 from raynot.core.noise import Noise
 from raynot.core.scaling import ScaledCost
 from raynot.core.transport import GradientMap, push, value_and_gradient
+
+ANNEALED_BY = 0.4
 
 
 class Batch(NamedTuple):
     x: Tensor  # source rows, [B, *S]
     y: Tensor  # target rows drawn independently of x, [B, *S]
     z: Tensor  # noise, [B, K, Z]
+    w: Tensor  # more source rows, for a game that needs latents, [B, *S]
+    progress: Tensor  # how much of the budget is spent, from 0 to 1
     strength: Tensor  # how far the cost's regulariser has ramped up, from 0 to 1
 
 
@@ -26,7 +31,7 @@ class Move(NamedTuple):
     loss: Callable[[Batch], Tensor]
     player: nn.Module
     repeats: int = 1
-    pace: float = 1.0  # multiplies the learning rate
+    pace: tuple[float, float] = (1.0, 1.0)  # multiplies the rate, at the start and at the end
 
 
 class Game(nn.Module):
@@ -54,23 +59,50 @@ class Marginal(nn.Module):
     """
 
     stretch: Tensor
+    lowest: Tensor
+    highest: Tensor
 
-    def __init__(self, potential: nn.Module, weight: float, column_std: Tensor) -> None:
+    def __init__(
+        self, potential: nn.Module, weight: float, growth: float, rows: Tensor, column_std: Tensor
+    ) -> None:
         super().__init__()
         self.potential = potential
         self.weight = weight * column_std.numel() ** 0.5
+        self.growth = growth
         self.register_buffer("stretch", (0.3 / column_std.clamp_min(1e-6)).clamp_min(1).float())
+        self.register_buffer("lowest", rows.amin(0))
+        self.register_buffer("highest", rows.amax(0))
 
     def gap(self, draws: Tensor, real: Tensor) -> Tensor:
         """E f(real) − E f(draws), which the potential maximises."""
         return self.potential(real).mean() - self.potential(draws.flatten(0, 1)).mean()
 
-    def pull(self, draws: Tensor, real: Tensor) -> Tensor:
-        """λ × energy distance − E f(draws), up to a constant, which the map minimises."""
-        loss = -self.potential(draws.flatten(0, 1)).mean()
+    def penalty(self, draws: Tensor, real: Tensor, progress: Tensor) -> Tensor | float:
+        """λ × the energy distance, up to a constant, and a fence around the data's range.
+
+        The energy distance barely feels a few draws that run away. The fence stops them.
+        """
         if self.weight == 0:
-            return loss
-        return loss + self.weight * marginal_term(draws * self.stretch, real * self.stretch)
+            return 0.0
+        strayed = (draws - draws.clamp(self.lowest, self.highest)) * self.stretch
+        fence = strayed.flatten(2).square().sum(2).mean()
+        weight = self.weight * self.growth**progress
+        return fence + weight * marginal_term(draws * self.stretch, real * self.stretch)
+
+    def pull(self, draws: Tensor, real: Tensor, progress: Tensor) -> Tensor:
+        """The penalty less E f(draws), which the map minimises."""
+        return self.penalty(draws, real, progress) - self.potential(draws.flatten(0, 1)).mean()
+
+
+class Rules(NamedTuple):
+    """What every maximin game is given."""
+
+    noise: Noise
+    draws: int
+    cost: ScaledCost
+    inner_steps: int
+    potential_pace: tuple[float, float]
+    anneal: float
 
 
 class MaximinGame(Game):
@@ -79,31 +111,30 @@ class MaximinGame(Game):
     Korotin, Selikhanovych and Burnaev, "Neural Optimal Transport" (2023).
     """
 
-    def __init__(
-        self,
-        maps: nn.ModuleDict,
-        noise: Noise,
-        draws: int,
-        cost: ScaledCost,
-        target: Marginal,
-        inner_steps: int,
-        potential_pace: float,
-    ) -> None:
-        super().__init__(maps, noise, draws)
-        self.cost = cost
+    def __init__(self, maps: nn.ModuleDict, target: Marginal, rules: Rules) -> None:
+        super().__init__(maps, rules.noise, rules.draws)
         self.target = target
-        self.inner_steps = inner_steps
-        self.potential_pace = potential_pace
+        self.rules = rules
 
     def moves(self) -> list[Move]:
         return [
-            Move("map", self.map_loss, self.maps, repeats=self.inner_steps),
-            Move("potential", self.potential_loss, self.target, pace=self.potential_pace),
+            Move("map", self.map_loss, self.maps, repeats=self.rules.inner_steps),
+            Move("potential", self.potential_loss, self.target, pace=self.rules.potential_pace),
         ]
 
     def map_loss(self, batch: Batch) -> Tensor:
         draws = push(self.maps["to_target"], batch.x, batch.z)
-        return self.cost(batch.x, draws, batch.strength).mean() + self.target.pull(draws, batch.y)
+        if self.rules.anneal == 0:
+            return self.judged(draws, batch)
+        # Penalising ‖mean μ‖² raises γ for a while. A gradient can shrink the share that x sends to
+        # a mode, but cannot bring one back, so every x must start out reaching too many.
+        extra_gamma = self.rules.anneal * (1 - batch.progress / ANNEALED_BY).relu()
+        squared_mean = draws.flatten(2).square().sum(2).mean() - variance(draws).mean()
+        return self.judged(draws, batch) + extra_gamma / 2 * squared_mean
+
+    def judged(self, draws: Tensor, batch: Batch) -> Tensor:
+        cost = self.rules.cost(batch.x, draws, batch.strength).mean()
+        return cost + self.target.pull(draws, batch.y, batch.progress)
 
     def potential_loss(self, batch: Batch) -> Tensor:
         with torch.no_grad():

@@ -1,6 +1,6 @@
 """The optimal map between Gaussian fits of two samples: where training starts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -49,10 +49,31 @@ class GaussianFit:
             self.target_frame, self.source_frame, self.variances, self.target_std, self.source_std
         )
 
+    def blurred(self, epsilon: float) -> "GaussianFit":
+        """The fit whose linear maps are the conditional means of the entropic plan."""
+        ratio = epsilon / (2 * self.variances)
+        shrink = ((1 + ratio.square()).sqrt() + ratio).rsqrt()
+        frames = self.source_frame * shrink, self.target_frame * shrink
+        return replace(self, source_frame=frames[0], target_frame=frames[1])
+
+    @property
+    def target_whitening(self) -> Tensor:
+        """W [D, D], for which yW has the identity covariance."""
+        return self.target_frame * self.variances.rsqrt()
+
     @property
     def matrix(self) -> Tensor:
         """The symmetric A [D, D] of the linear map x ↦ xA."""
         return self.source_frame @ self.source_frame.T
+
+    @property
+    def source_varies(self) -> Tensor:
+        """Which columns varied, [D]. Maps ignore the others, which A would magnify enormously."""
+        return self.source_std > 1e-12
+
+    @property
+    def linear_map(self) -> Tensor:
+        return self.matrix * self.source_varies[:, None]
 
 
 def covariance_root(centred: Tensor, ridge: Tensor) -> Tensor:

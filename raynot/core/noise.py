@@ -1,6 +1,6 @@
 """The outsourcing distribution ζ, whose draws make a map T(x, z) one-to-many."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -30,6 +30,10 @@ class Noise:
     kind: str = "normal"
     dim: int = 0
     scale: float = 1.0
+
+    def tripled(self) -> "Noise":
+        """Noise for a pair of maps: a part for each, and a part that they share."""
+        return replace(self, dim=3 * self.dim)
 
     def sample(self, rows: int, draws: int, generator: torch.Generator) -> Tensor:
         """Return z [rows, draws, dim]."""

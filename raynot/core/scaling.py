@@ -1,7 +1,7 @@
 """Between the data's own units and the units of about 1 in which networks train."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -41,22 +41,21 @@ class Scaling:
     def shrink_cost(self, cost: Cost, x: Tensor, y: Tensor) -> ScaledCost:
         """A cost on scaled points with the plan that `cost` has in the data's units.
 
-        Its size is set so that on the scaled, unpaired rows x and y it pulls as hard as the
-        quadratic cost does. One set of learning rates then serves every cost.
+        On the scaled, unpaired rows x and y, it pulls as the quadratic cost does: as hard, so that
+        one set of learning rates serves every cost, and in no direction on average. Taking a
+        linear function of y away changes no plan, and the potential would have had to learn it.
         """
         if cost.is_quadratic:
             return cost
-        moved = replace(
-            self,
-            source_mean=self.source_mean.to(x.device),
-            target_mean=self.target_mean.to(x.device),
-        )
+        here = Scaling(self.source_mean.to(x.device), self.target_mean.to(x.device), self.scale)
         probe = y.clone().requires_grad_()
-        total = cost.ground(moved.restore_source(x), moved.restore_target(probe)).sum()
-        unit = float(torch.autograd.grad(total, probe)[0].norm() / (x - y).norm())
+        total = cost.ground(here.restore_source(x), here.restore_target(probe)).sum()
+        pulls = torch.autograd.grad(total, probe)[0].double()
+        drift = pulls.mean(0)
+        unit = float(max((pulls - drift).norm(), 0.1 * pulls.norm()) / (x - y).norm())
 
         def scaled(x: Tensor, draws: Tensor, strength: Tensor) -> Tensor:
-            value = cost(moved.restore_source(x), moved.restore_target(draws), strength)
-            return (value / unit).float()
+            value = cost(here.restore_source(x), here.restore_target(draws), strength)
+            return ((value - (draws.mean(1) * drift).flatten(1).sum(1)) / unit).float()
 
         return scaled

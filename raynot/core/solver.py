@@ -59,7 +59,7 @@ class Solver:
         self.weights: list[Tensor] = list(game.parameters())
         self.averages: list[Tensor] = list(self.averaged.parameters())
 
-    def draw(self, strength: Tensor) -> Batch:
+    def draw(self, progress: float) -> Batch:
         """This worker's share of the next global batch, which does not depend on the team."""
         size, share = self.recipe.batch_size, self.team.share
 
@@ -68,7 +68,9 @@ class Solver:
             return rows.index_select(0, share(chosen))
 
         z = share(self.game.sample_noise(size, self.generator))
-        return Batch(pick(self.x), pick(self.y), z, strength)
+        # As tensors, since a compiled loss would be compiled again for each new float.
+        schedule = (z.new_full((), value) for value in (progress, self.recipe.strength(progress)))
+        return Batch(pick(self.x), pick(self.y), z, pick(self.x), *schedule)
 
     def gradient(self, move: Move, batch: Batch) -> Tensor:
         """The flat gradient on the global batch, for the price of one all-reduce."""
@@ -79,12 +81,12 @@ class Solver:
     def step(self, progress: float, caution: float = 1.0) -> None:
         """Take every move. `progress` runs from 0 to 1, and `caution` multiplies the rate."""
         rate = caution * self.recipe.rate(self.steps, progress)
-        # A tensor, since a compiled loss would be compiled again for each new float.
-        strength = torch.full((), self.recipe.strength(progress), device=self.team.device)
         for move in self.moves:
+            first, last = move.pace
+            pace = first * (last / first) ** progress
             for _ in range(move.repeats):
-                gradient = self.gradient(move, self.draw(strength))
-                self.optimizers[move.name].step(gradient, rate * move.pace)
+                gradient = self.gradient(move, self.draw(progress))
+                self.optimizers[move.name].step(gradient, rate * pace)
         with torch.no_grad():
             newest_share = 1 / (1 + self.recipe.averaging * self.steps)
             torch._foreach_lerp_(self.averages, self.weights, newest_share)

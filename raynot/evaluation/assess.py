@@ -1,17 +1,19 @@
 """The verdict on a transport: its scores beside those of maps that need no training."""
 
 from dataclasses import dataclass, field
+from statistics import fmean
 
 import torch
 from torch import Tensor
 
-from raynot.core.costs import Cost, variance
+from raynot.core.costs import Cost, EntropicCost, TwoSidedCost, variance
 from raynot.core.transport import Transport
 from raynot.evaluation.distance import MOST_ROWS, EnergyDistance
-from raynot.reference import Answer
+from raynot.evaluation.entropy import kl_by_density, kl_by_neighbours
+from raynot.evaluation.exact import errors
+from raynot.reference.answer import Answer
 
 DRAWS = 8
-MEAN_DRAWS = 128
 MOST_CELLS = 2**24
 
 
@@ -50,51 +52,83 @@ def assess(
     count = 1 if transport.is_deterministic else DRAWS
     x, y = x[: max(MOST_ROWS, MOST_CELLS // (count * x.shape[1]))].double(), y.double()
     draws = transport.sample(x, count)
-    distance = EnergyDistance(scaling.shrink_target(y))
-
-    def energy(sample: Tensor) -> float:
-        return scaling.scale * distance(scaling.shrink_target(sample[:MOST_ROWS]))
-
+    to_target = Yardstick(y, scaling.target_mean, scaling.scale)
     total_variance = float(y.var(0).sum())
     conditional_variance = float(variance(draws).mean()) if count > 1 else 0.0
     metrics = {
-        "energy_distance": sum(energy(draw) for draw in draws.unbind(1)[:2]) / min(count, 2),
+        "energy_distance": to_target.of_draws(draws),
         "transport_cost": float(cost.transport(x, draws).mean()),
         "objective": float(cost(x, draws).mean()),
         "conditional_variance": conditional_variance,
         "diversity": conditional_variance / total_variance,
-        "std_error": std_error(draws.flatten(0, 1), y),
+        "std_error": std_error(draws, y),
     }
+    if isinstance(cost, EntropicCost):
+        metrics["kl"] = kl_by_neighbours(transport, x, y)
+        metrics["kl_by_density"] = kl_by_density(transport, x, y)
+        metrics["objective"] += cost.epsilon * metrics["kl_by_density"]
+    if isinstance(cost, TwoSidedCost):
+        metrics |= pair_metrics(transport, cost, x, y, to_target)
+    if answer is not None:
+        metrics |= errors(transport, answer, metrics, x, total_variance)
+
     centred = x[:MOST_ROWS] - scaling.source_mean
     linear = centred @ transport.linear + scaling.target_mean
-    rivals = (scaling.shrink_target(rows) for rows in (draws[:MOST_ROWS, 0], linear))
-    margin = 2 * scaling.scale * distance.noise_of_difference(*rivals)
     baselines = {
-        "identity": energy(x),
-        "mean_shift": energy(centred + scaling.target_mean),
-        "linear": energy(linear),
-        "floor": 2 * scaling.scale * distance.noise(len(x)),
+        "identity": to_target(x),
+        "mean_shift": to_target(centred + scaling.target_mean),
+        "linear": to_target(linear),
+        "floor": to_target.floor(len(x)),
     }
-    if answer is None:
-        return Assessment(metrics, baselines, margin)
-    exact = {"objective": answer.objective}
-    if answer.conditional_variance is not None:
-        exact["conditional_variance"] = answer.conditional_variance
-    errors = {f"{name}_error": metrics[name] - value for name, value in exact.items()}
-    if answer.points is not None and answer.means is not None:
-        error = mean_error(transport, torch.tensor(answer.points), torch.tensor(answer.means))
-        errors["l2_uvp"] = 100 * error / total_variance
-    return Assessment(metrics | errors, baselines, margin, exact)
+    margin = to_target.margin(draws[:, 0], linear)
+    return Assessment(metrics, baselines, margin, answer.values if answer else {})
 
 
-def std_error(sample: Tensor, real: Tensor) -> float:
+class Yardstick:
+    """The energy distance to `real` rows, and two standard errors of it, in the data's units."""
+
+    def __init__(self, real: Tensor, centre: Tensor, scale: float) -> None:
+        self.centre, self.scale = centre, scale
+        self.distance = EnergyDistance(self.shrink(real))
+
+    def shrink(self, rows: Tensor) -> Tensor:
+        return (rows[:MOST_ROWS] - self.centre) / self.scale
+
+    def __call__(self, rows: Tensor) -> float:
+        return self.scale * self.distance(self.shrink(rows))
+
+    def of_draws(self, draws: Tensor) -> float:
+        return fmean(self(draw) for draw in draws.unbind(1)[:2])
+
+    def floor(self, rows: int) -> float:
+        return 2 * self.scale * self.distance.noise(rows)
+
+    def margin(self, first: Tensor, second: Tensor) -> float:
+        noise = self.distance.noise_of_difference(self.shrink(first), self.shrink(second))
+        return 2 * self.scale * noise
+
+
+def pair_metrics(
+    transport: Transport, cost: TwoSidedCost, x: Tensor, y: Tensor, to_target: Yardstick
+) -> dict[str, float]:
+    """The value of a stochastic Kantorovich plan and the errors of its two marginals."""
+    xs, ys = transport.pairs(x, DRAWS)
+    scaling = transport.scaling
+    # Against rows that were not their latents: S may simply copy those.
+    half = len(x) // 2
+    to_source = Yardstick(x[half:], scaling.source_mean, scaling.scale)
+    return {
+        "transport_cost": float(cost.transport_between(xs, ys).mean()),
+        "objective": float(cost.between(xs, ys).mean()),
+        "pair_source_energy_distance": to_source.of_draws(xs[:half]),
+        "pair_target_energy_distance": to_target.of_draws(ys),
+        "pair_source_std_error": std_error(xs, x),
+        "pair_target_std_error": std_error(ys, y),
+    }
+
+
+def std_error(draws: Tensor, real: Tensor) -> float:
     """The largest relative error of a column's standard deviation, among columns that vary."""
-    ours, theirs = sample.std(0), real.std(0)
+    ours, theirs = draws.flatten(0, 1).std(0), real.std(0)
     varies = (real != real[0]).any(0)
     return float(torch.where(varies, (ours / theirs - 1).abs(), 0).max())
-
-
-def mean_error(transport: Transport, points: Tensor, means: Tensor) -> float:
-    """E‖mean T(x) − m(x)‖². Two independent estimates multiply to a square without their noise."""
-    first, second = (transport.mean(points, MEAN_DRAWS // 2, seed) - means for seed in (1, 2))
-    return max(0.0, float((first * second).sum(1).mean()))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,12 +11,12 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from raynot.core.transport import Transport
-from raynot.reference import Answer
-from raynot.reference.answer import Array
+from raynot.reference.answer import Answer
+from raynot.reference.gaussian import Array
 
 SOURCE, TARGET, MOVED, EXACT = "#4477aa", "#999999", "#ee7733", "#000000"
 FAN_COLOURS = ("#0077bb", "#009988", "#cc3311", "#ee3377", "#ddaa33")
-POINTS, ARROWS, FAN_DRAWS = 2000, 50, 200
+POINTS, ARROWS, FAN_DRAWS = 2000, 32, 200
 
 
 def draw_transport(
@@ -71,19 +72,19 @@ def in_the_plane(
         panel.set_xlabel(labels[0], parse_math=False)
     panels[0].set_ylabel(labels[1], parse_math=False)
 
-    dots(panels[0], flat(x), SOURCE, "source")
+    few = len(x[:ARROWS].unique(dim=0)) < ARROWS / 2  # Atoms, which small dots would hide.
+    dots(panels[0], flat(x), SOURCE, "source", size=40 if few else 6)
     panels[0].set_title("Held-out samples")
     dots(panels[1], flat(transport.sample(x)[:, 0]), MOVED, "moved source")
     panels[1].set_title("After transport")
 
-    starts = x[:ARROWS]
+    starts, exact_ends = x[:ARROWS], None
     if answer and answer.points is not None and answer.means is not None:
         starts = torch.tensor(answer.points[:ARROWS])
-        ends = flat(torch.tensor(answer.means[:ARROWS]))
-        panels[2].scatter(*ends.T, s=40, marker="x", color=EXACT, linewidths=1, label="exact")
-    tails, heads = flat(starts), flat(transport.mean(starts, draws=1024))
-    arrow = {"angles": "xy", "scale_units": "xy", "scale": 1, "width": 0.004}
-    panels[2].quiver(*tails.T, *(heads - tails).T, color=MOVED, label="learned", **arrow)
+        exact_ends = torch.tensor(answer.means[:ARROWS])
+    arrows(panels[2], flat(starts), flat(transport.mean(starts, 2048)), MOVED, "learned", 0.009)
+    if exact_ends is not None:
+        arrows(panels[2], flat(starts), flat(exact_ends), EXACT, "exact", 0.003)
     panels[2].set_title("From each point to its mean")
 
     if not transport.is_deterministic:
@@ -109,8 +110,13 @@ def projection(
     return lambda rows: ((rows - centre) @ axes).numpy(), ["principal axis 1", "principal axis 2"]
 
 
-def dots(panel: Axes, points: Array, colour: str, label: str | None) -> None:
-    panel.scatter(points[:, 0], points[:, 1], s=6, color=colour, alpha=0.5, lw=0, label=label)
+def dots(panel: Axes, points: Array, colour: str, label: str | None, size: float = 6) -> None:
+    panel.scatter(points[:, 0], points[:, 1], s=size, color=colour, alpha=0.5, lw=0, label=label)
+
+
+def arrows(panel: Axes, tails: Array, heads: Array, colour: str, label: str, width: float) -> None:
+    to_scale: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "scale": 1}
+    panel.quiver(*tails.T, *(heads - tails).T, color=colour, label=label, width=width, **to_scale)
 
 
 def draw_history(path: Path, history: dict[int, float], kept_step: int, floor: float) -> None:

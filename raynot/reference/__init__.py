@@ -1,6 +1,33 @@
-"""Exact answers to transport problems. They share no formula with the solver."""
+"""Exact answers to transport problems. They share no formula with the solver.
 
-from raynot.reference.answer import Answer, Terms
-from raynot.reference.gaussian import GaussianPlan, gaussian_weak
+The `gaussian_*` functions are closed forms, and the `discrete_*` ones solve the problem between
+two weighted point clouds. docs/reference.md has examples.
+"""
 
-__all__ = ["Answer", "GaussianPlan", "Terms", "gaussian_weak"]
+from raynot.reference.discrete import (
+    DiscretePlan,
+    discrete_entropic,
+    discrete_kernel,
+    discrete_stochastic_kantorovich,
+    discrete_strong,
+    discrete_weak,
+)
+from raynot.reference.gaussian import (
+    GaussianPlan,
+    gaussian_entropic,
+    gaussian_stochastic_kantorovich,
+    gaussian_weak,
+)
+
+__all__ = [
+    "DiscretePlan",
+    "GaussianPlan",
+    "discrete_entropic",
+    "discrete_kernel",
+    "discrete_stochastic_kantorovich",
+    "discrete_strong",
+    "discrete_weak",
+    "gaussian_entropic",
+    "gaussian_stochastic_kantorovich",
+    "gaussian_weak",
+]

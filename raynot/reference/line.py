@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtr
 
-from raynot.reference.answer import Array
+from raynot.reference.gaussian import Array
 
 
 def normal_to_mixture(x: Array, centres: Array, std: float) -> Array:

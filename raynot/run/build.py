@@ -7,18 +7,19 @@ import torch
 from torch import Tensor, nn
 
 from raynot.config.job import Job, NetworkSettings
-from raynot.core.costs import Cost
-from raynot.core.games import ExpectileGame, Game, Marginal, MaximinGame
+from raynot.core.costs import Cost, EntropicCost, TwoSidedCost
+from raynot.core.extensions import EntropicGame, StochasticKantorovichGame
+from raynot.core.games import ExpectileGame, Game, Marginal, MaximinGame, Rules
 from raynot.core.gaussian import GaussianFit
 from raynot.core.noise import Noise
 from raynot.core.solver import Recipe, Solver
 from raynot.core.team import Team
-from raynot.core.transport import GradientMap
 from raynot.data.dataset import Dataset, tensor
 from raynot.errors import InputError
-from raynot.nets.maps import PlainMap, ResidualMap
+from raynot.nets.flow import FlowMap
+from raynot.nets.maps import PlainMap, ResidualMap, gradient_map, two_sided_maps
 from raynot.nets.mlp import Trunk
-from raynot.nets.potentials import PlainPotential, brenier_potential, dual_potential
+from raynot.nets.potentials import PlainPotential, dual_potential, flat_potential
 
 PROBE_ROWS = 1024
 
@@ -64,41 +65,60 @@ def build_trunk(networks: NetworkSettings, dtype: torch.dtype = torch.float32) -
 
 
 def build_maps(job: Job, fit: GaussianFit, trunk: Trunk, own: nn.Module | None) -> nn.ModuleDict:
+    """The maps alone, which is all that a saved model needs."""
     if own is not None:
         return nn.ModuleDict({"to_target": copy.deepcopy(own)})
     if job.solver.method == "expectile":
         sides = {"to_target": fit, "to_source": fit.reversed()}
-        return nn.ModuleDict(
-            {k: GradientMap(brenier_potential(v, trunk)) for k, v in sides.items()}
-        )
+        return nn.ModuleDict({k: gradient_map(v, trunk) for k, v in sides.items()})
     if job.networks.form == "plain":
         return nn.ModuleDict({"to_target": PlainMap(len(fit.variances), job.noise.dim, trunk)})
-    return nn.ModuleDict({"to_target": ResidualMap(fit, job.noise.dim, trunk)})
+    if job.networks.form == "flow":
+        return nn.ModuleDict({"to_target": FlowMap(fit, trunk)})
+    if job.cost.is_two_sided:
+        return two_sided_maps(fit, job.noise.dim, trunk)
+    from_noise = job.networks.start == "noise"
+    return nn.ModuleDict({"to_target": ResidualMap(fit, job.noise.dim, trunk, from_noise)})
 
 
-def build_potential(task: Task, trunk: Trunk) -> nn.Module:
+def build_marginal(
+    task: Task, rows: Tensor, fit: GaussianFit, trunk: Trunk, gamma: float, other_gamma: float = 0.0
+) -> Marginal:
+    """What holds a map to the target of `fit`."""
+    potential: nn.Module
     if task.networks is not None:
-        return copy.deepcopy(task.networks.potential)
-    if task.job.networks.form == "plain":
-        return PlainPotential(task.data.dim, trunk)
-    return dual_potential(task.data.fit, task.cost.gamma, trunk)
+        potential = copy.deepcopy(task.networks.potential)
+    elif task.job.networks.form == "plain":
+        potential = PlainPotential(task.data.dim, trunk)
+    elif task.cost.is_quadratic:
+        potential = dual_potential(fit, gamma, other_gamma, trunk)
+    else:
+        potential = flat_potential(task.data.dim, trunk)
+    solver = task.job.solver
+    return Marginal(potential, solver.marginal_weight, solver.marginal_growth, rows, fit.target_std)
 
 
 def build_game(task: Task, trunk: Trunk, x: Tensor, y: Tensor) -> Game:
-    job, data, solver = task.job, task.data, task.job.solver
-    maps = build_maps(job, data.fit, trunk, task.networks.map if task.networks else None)
+    job, cost, solver = task.job, task.cost, task.job.solver
+    fit, scaling = task.data.fit, task.data.scaling
+    maps = build_maps(job, fit, trunk, task.networks.map if task.networks else None)
     if solver.method == "expectile":
-        return ExpectileGame(maps, solver.expectile_weight / float(data.fit.variances.mean()))
-    probed = min(PROBE_ROWS, data.rows)
-    return MaximinGame(
-        maps,
-        Noise(**job.noise.model_dump()),
-        solver.draws,
-        cost=data.scaling.shrink_cost(task.cost, x[:probed], y[:probed]),
-        target=Marginal(build_potential(task, trunk), solver.marginal_weight, data.fit.target_std),
-        inner_steps=solver.inner_steps,
-        potential_pace=solver.potential_pace,
+        return ExpectileGame(maps, solver.expectile_weight / float(fit.variances.mean()))
+    probed = min(PROBE_ROWS, task.data.rows)
+    scaled_cost = scaling.shrink_cost(cost, x[:probed], y[:probed])
+    noise = Noise(**job.noise.model_dump())
+    rules = Rules(
+        noise, solver.draws, scaled_cost, solver.inner_steps, solver.potential_pace, solver.anneal
     )
+    if isinstance(cost, TwoSidedCost):
+        source = build_marginal(task, x, fit.reversed(), trunk, cost.source_gamma, cost.gamma)
+        target = build_marginal(task, y, fit, trunk, cost.gamma, cost.source_gamma)
+        return StochasticKantorovichGame(maps, target, rules, cost, source)
+    if isinstance(cost, EntropicCost):
+        epsilon = cost.epsilon / scaling.scale**2
+        target = build_marginal(task, y, fit.blurred(epsilon), trunk, cost.gamma)
+        return EntropicGame(maps, target, rules, epsilon, fit.target_whitening)
+    return MaximinGame(maps, build_marginal(task, y, fit, trunk, cost.gamma), rules)
 
 
 def build_solver(task: Task, team: Team) -> Solver:

@@ -9,10 +9,11 @@ from typing import Literal
 import torch
 
 from raynot.config.job import SolverSettings
-from raynot.core.games import Game
+from raynot.core.extensions import StochasticKantorovichGame
+from raynot.core.games import ANNEALED_BY, Game
 from raynot.core.team import Team
 from raynot.core.transport import Transport
-from raynot.data.dataset import tensor
+from raynot.data.dataset import Dataset, tensor
 from raynot.evaluation.assess import Assessment, assess
 from raynot.evaluation.distance import MOST_ROWS
 from raynot.evaluation.pictures import draw_history, draw_transport
@@ -119,11 +120,12 @@ def earliest_kept(settings: SolverSettings) -> float:
     """
     if settings.method == "expectile":
         return 0.0
-    return min(1.0, settings.ramp_start + settings.ramp + SETTLING)
+    annealed = ANNEALED_BY if settings.anneal else 0.0
+    return min(1.0, max(annealed, settings.ramp_start + settings.ramp) + SETTLING)
 
 
 def as_model(task: Task, game: Game) -> Model:
-    transport = Transport(game.maps, game.noise, task.data.scaling, task.data.fit.matrix)
+    transport = Transport(game.maps, game.noise, task.data.scaling, task.data.fit.linear_map)
     return Model(transport, task.job, task.data.columns)
 
 
@@ -136,9 +138,19 @@ def conclude(task: Task, folder: RunFolder, game: Game) -> Assessment:
     problem, terms = task.job.problem, task.job.cost.terms()
     answer = problem.answer(terms, x[:MOST_ROWS].numpy()) if problem and terms else None
     assessment = assess(model.transport, task.cost, x, y, answer)
+    if isinstance(game, StochasticKantorovichGame):
+        assessment.metrics["dual_estimate"] = dual_estimate(game, data)
     folder.publish_checkpoint()
     draw_transport(folder.figure("transport"), model.transport, x, y, data.columns, answer)
     return assessment
+
+
+def dual_estimate(game: StochasticKantorovichGame, data: Dataset) -> float:
+    device = next(game.parameters()).device
+    x, y = (tensor(side.test).to(device) for side in (data.source, data.target))
+    z = game.sample_noise(len(x), torch.Generator(device).manual_seed(0))
+    shift = 0.5 * (data.scaling.source_mean - data.scaling.target_mean).square().sum()
+    return data.scaling.scale**2 * float(game.dual_estimate(x, y, z)) + float(shift)
 
 
 def verdict(assessment: Assessment, kept_step: int, last_step: int) -> str:

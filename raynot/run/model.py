@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from raynot.config.job import Job
-from raynot.core.costs import Cost
+from raynot.core.costs import Cost, GroundCost
 from raynot.core.gaussian import GaussianFit
 from raynot.core.noise import Noise
 from raynot.core.scaling import Scaling
@@ -48,6 +48,18 @@ class Model:
         """The barycentric projection, estimated from `draws` draws: [n, D] → [n, D]."""
         return like(x, self.move(as_table(x, "the input"), draws, seed, average=True))
 
+    def pairs(self, w: Any, draws: int = 1, seed: int = 0) -> tuple[Any, Any]:
+        """A stochastic Kantorovich model's draws of μ and of ν, each [n, draws, D].
+
+        The source rows w [n, D] are the latents, and each stands for one pair of measures.
+        """
+        if not self.transport.has_pairs:
+            raise InputError("Only a stochastic_kantorovich model draws pairs.")
+        check_draws(draws, seed)
+        rows = self.rows(as_table(w, "the input"))
+        xs, ys = self.transport.pairs(tensor(rows), draws, seed)
+        return like(w, xs.numpy().astype(rows.dtype)), like(w, ys.numpy().astype(rows.dtype))
+
     def inverse(self) -> "Model":
         """The model from the target back to the source."""
         if not self.transport.has_inverse:
@@ -69,8 +81,10 @@ class Model:
         moved = self.move(table, count, seed, average=mean or draws is None)
         write_moved(out, moved, table, self.columns)
 
-    def evaluate(self, source: Any, target: Any, cost: Cost | None = None) -> Assessment:
-        """Score on unpaired rows. Use rows that training did not see."""
+    def evaluate(
+        self, source: Any, target: Any, cost: GroundCost | Cost | None = None
+    ) -> Assessment:
+        """Score on unpaired rows. Use rows that training did not see, and your own cost if any."""
         generator = np.random.default_rng(0)
         sides = [
             self.rows(as_table(source, "the source")),
@@ -84,7 +98,7 @@ class Model:
             tensor(rows[generator.choice(len(rows), min(len(rows), 2**16), replace=False)])
             for rows in sides
         )
-        return assess(self.transport, cost or self.job.cost.build(), x, y)
+        return assess(self.transport, self.job.cost.build(cost), x, y)
 
     def rows(self, table: Table) -> Rows:
         rows, dim = table.rows(self.columns), len(self.transport.linear)
@@ -93,10 +107,7 @@ class Model:
         return rows
 
     def move(self, table: Table, draws: int, seed: int, average: bool) -> Rows:
-        if not 1 <= draws <= MOST_DRAWS:
-            raise InputError(f"The number of draws must be from 1 to {MOST_DRAWS:,}, not {draws}.")
-        if not 0 <= seed < 2**63:
-            raise InputError(f"The seed must be from 0 to 2**63 - 1, not {seed}.")
+        check_draws(draws, seed)
         rows = self.rows(table)
         move = self.transport.mean if average else self.transport.sample
         moved = move(tensor(rows), draws, seed).numpy().astype(rows.dtype, copy=False)
@@ -162,3 +173,10 @@ class Model:
 
 def like(given: Any, rows: Rows) -> Tensor | Rows:
     return torch.from_numpy(rows).to(given.device) if isinstance(given, Tensor) else rows
+
+
+def check_draws(draws: int, seed: int) -> None:
+    if not 1 <= draws <= MOST_DRAWS:
+        raise InputError(f"The number of draws must be from 1 to {MOST_DRAWS:,}, not {draws}.")
+    if not 0 <= seed < 2**63:
+        raise InputError(f"The seed must be from 0 to 2**63 - 1, not {seed}.")

@@ -1,8 +1,10 @@
 """How a run ended, and the record that leads up to it."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+
+from torch import nn
 
 from raynot.run.folder import RunFolder
 from raynot.run.loop import Outcome, Report, Status
@@ -23,12 +25,13 @@ class Result:
     metrics: dict[str, float] = field(default_factory=dict)
     baselines: dict[str, float] = field(default_factory=dict)
     exact: dict[str, float] = field(default_factory=dict)
+    own_map: nn.Module | None = field(default=None, repr=False, kw_only=True)
 
     @cached_property
     def model(self) -> Model:
         if self.status != "finished":
             raise RuntimeError(f"The run has no model. {self.verdict}")
-        return Model.load(self.folder)
+        return Model.load(self.folder, self.own_map)
 
     def numbers(self) -> dict[str, float]:
         """Every final figure, under its MLflow name."""
@@ -40,8 +43,8 @@ class Result:
 class Record:
     """Gathers a run's reports, and writes its history and result however it ends."""
 
-    def __init__(self, folder: RunFolder) -> None:
-        self.folder = folder
+    def __init__(self, folder: RunFolder, own_map: nn.Module | None) -> None:
+        self.folder, self.own_map = folder, own_map
         self.last = Report(0, 0.0, 0.0)
         self.history: list[dict[str, float]] = []
 
@@ -61,8 +64,9 @@ class Record:
             self.last.seconds,
             mlflow_run_id,
             *((scores.metrics, scores.baselines, scores.exact) if scores else ()),
+            own_map=self.own_map,
         )
-        fields = {name: value for name, value in asdict(result).items() if name != "folder"}
+        fields = {k: v for k, v in vars(result).items() if k not in ("folder", "own_map")}
         self.folder.write_result(fields, self.history)
         return result
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from raynot.config.defaults import PLENTY_OF_ROWS
 from raynot.core.costs import variance
 from raynot.core.solver import Solver
 from raynot.core.transport import push
@@ -14,8 +15,6 @@ from raynot.evaluation.distance import EnergyDistance
 
 # Output this many times wider than both the target and the untrained map's has blown up.
 BLOWN_WIDTH = 3.0
-# With more rows than this, sampling noise hides far more than overfitting could cost.
-PLENTY_OF_ROWS = 50_000
 
 
 class Validator:
@@ -71,7 +70,8 @@ class Keeper:
 
     @classmethod
     def suited_to(cls, validator: Validator, data: Dataset) -> "Keeper":
-        return cls(validator.noise * (5.0 if data.rows > PLENTY_OF_ROWS else 0.5))
+        """With plenty of rows, the validation's own noise is far more than overfitting costs."""
+        return cls(validator.noise * (5.0 if data.rows >= PLENTY_OF_ROWS else 0.5))
 
     def accepts(self, step: int, score: float) -> bool:
         self.best = min(self.best, score)

@@ -1,0 +1,84 @@
+"""Settings that are each valid and cannot work together, with the reason why."""
+
+import os
+import shutil
+from collections.abc import Iterator
+
+from raynot.config.job import WEIGHTS, Job
+
+
+def conflicts(job: Job) -> Iterator[str]:
+    if job.solver.method == "expectile" and not suits_expectile(job):
+        yield (
+            "solver.method=expectile is for the strong quadratic cost, with noise.dim=0 and the "
+            "default networks. Set solver.method=maximin."
+        )
+    yield from cost_conflicts(job)
+    if job.cost.kind == "entropic":
+        yield from entropic_conflicts(job)
+    yield from solver_conflicts(job)
+    if job.problem and (job.data.source or job.data.target):
+        yield "Give either a built-in problem or a source and a target, not both."
+
+
+def cost_conflicts(job: Job) -> Iterator[str]:
+    cost = job.cost
+    for name in ("gamma", "source_gamma", "epsilon"):
+        if getattr(cost, name) > 0 and name not in WEIGHTS[cost.kind]:
+            kinds = ", ".join(kind for kind, weights in WEIGHTS.items() if name in weights)
+            yield f"cost.{name} has no effect on the {cost.kind} cost. It is for cost.kind {kinds}."
+    fixed_ground = "euclidean" if cost.kind == "kernel" else "quadratic"
+    if cost.kind != "strong" and cost.ground != fixed_ground:
+        yield f"Only the strong cost can change its ground cost; {cost.kind} is {fixed_ground}."
+    if cost.ground != "p_norm" and (cost.p, cost.power) != (2, 1):
+        yield "cost.p and cost.power have no effect unless cost.ground is p_norm."
+    if cost.kind == "kernel" and cost.gamma > 1:
+        yield "The kernel cost needs cost.gamma ≤ 1: above that, spreading out pays without bound."
+    if cost.gamma > 0 or cost.is_two_sided:
+        if job.noise.dim == 0:
+            yield "cost.gamma weighs the spread of draws, which needs noise, but noise.dim is 0."
+        if job.solver.draws < 2:
+            yield "cost.gamma weighs the spread of draws, so solver.draws must be at least 2."
+    if cost.is_two_sided and job.networks.form != "residual":
+        yield "stochastic_kantorovich trains three maps, which needs networks.form=residual."
+    if job.networks.form == "flow" and cost.kind != "entropic":
+        yield "networks.form=flow is for the entropic cost."
+
+
+def entropic_conflicts(job: Job) -> Iterator[str]:
+    if job.cost.epsilon == 0:
+        yield "The entropic cost needs cost.epsilon > 0. At 0 it is the strong cost."
+    if job.networks.form != "flow":
+        yield "The entropic cost needs a map with an exact density: networks.form=flow."
+    if job.noise.kind != "normal":
+        yield "The entropic plan has a density everywhere, so noise.kind must be normal."
+    if job.problem and not job.problem.target_has_density:
+        yield f"The entropic cost needs a target with a density, and {job.problem.kind} has none."
+
+
+def solver_conflicts(job: Job) -> Iterator[str]:
+    solver, workers = job.solver, job.cluster.workers
+    if solver.method == "expectile" and solver.inner_steps > 1:
+        yield "The expectile game has no solver.inner_steps. Set solver.method=maximin."
+    if solver.anneal > 0 and (job.cost.kind != "weak" or job.noise.dim == 0 or solver.draws < 2):
+        yield "solver.anneal raises γ for a while, so it needs the weak cost, noise and two draws."
+    if job.networks.start == "noise" and job.noise.dim == 0:
+        yield "networks.start is noise, but noise.dim is 0."
+    if solver.ramp_start + solver.ramp > 1:
+        yield "solver.ramp_start + solver.ramp is above 1, so the ramp would never end."
+    if solver.batch_size % workers or solver.batch_size < 2 * workers:
+        yield (
+            f"solver.batch_size ({solver.batch_size}) must split evenly among {workers} workers, "
+            "with at least 2 rows each."
+        )
+    if solver.compile and job.cluster.address is None and not has_compiler():
+        yield "solver.compile needs a C++ compiler, and g++ was not found."
+
+
+def suits_expectile(job: Job) -> bool:
+    plain_cost = job.cost.kind == "strong" and job.cost.ground == "quadratic"
+    return plain_cost and job.noise.dim == 0 and job.networks.form == "residual"
+
+
+def has_compiler() -> bool:
+    return shutil.which(os.environ.get("CXX", "g++")) is not None

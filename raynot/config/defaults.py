@@ -1,0 +1,97 @@
+"""The defaults that depend on the cost, on the data's size, or on other settings."""
+
+from raynot.config.conflicts import has_compiler, suits_expectile
+from raynot.config.dotted import Settings
+from raynot.config.job import WEIGHTS, Job, SolverSettings
+
+PLENTY_OF_ROWS = 50_000
+# Compiling takes up to half a minute, and saves about a third of each step.
+COMPILE_FROM_SECONDS = 180
+COMPILE_FROM_STEPS = 20_000
+
+
+def tuned_defaults(draft: Job, dim: int, rows: int) -> Settings:
+    """`draft` holds the user's settings, and the schema's defaults for the rest."""
+    solver, workers = draft.solver, draft.cluster.workers
+    # Few rows are soon learned by heart, so they get a shorter and gentler run.
+    plenty = min(1.0, rows / PLENTY_OF_ROWS)
+    tuned = (
+        for_expectile(dim, plenty) if plays_expectile(draft) else for_maximin(draft, dim, plenty)
+    )
+    tuned |= {f"cost.{name}": value for name, value in WEIGHTS[draft.cost.kind].items()}
+    tuned["solver.batch_size"] = workers * max(2, round(tuned["solver.batch_size"] / workers))
+    steps = max(600, int(round(tuned["solver.steps"] * plenty**0.5, -2)))
+    tuned["solver.steps"] = None if solver.max_seconds else steps
+    return tuned | {"solver.compile": is_long(solver) and has_compiler()}
+
+
+def plays_expectile(draft: Job) -> bool:
+    solver, given = draft.solver, draft.solver.model_fields_set
+    if "method" in given:
+        return solver.method == "expectile"
+    return suits_expectile(draft) and ("inner_steps" not in given or solver.inner_steps == 1)
+
+
+def for_expectile(dim: int, plenty: float) -> Settings:
+    return {
+        "solver.method": "expectile",
+        "solver.steps": 2000,
+        "solver.inner_steps": 1,
+        "solver.batch_size": 512,
+        "solver.draws": 1,
+        "solver.learning_rate": max(2e-3, round(6e-3 * plenty, 4)),
+        "networks.width": 256 if dim * plenty > 32 else 128,
+    }
+
+
+def for_maximin(draft: Job, dim: int, plenty: float) -> Settings:
+    kind = draft.cost.kind
+    last_pace = 0.1 if kind in ("entropic", "stochastic_kantorovich") else 1.0
+    tuned: Settings = {
+        "solver.method": "maximin",
+        "solver.steps": 2000,
+        "solver.batch_size": 256,
+        # A potential that learns early walls modes in, before mass has found its way between them.
+        "solver.potential_pace": (0.01, last_pace) if plenty == 1 else (0.1, 1.0),
+        "noise.dim": 0 if kind == "strong" else min(max(dim, 4), 256),
+        "networks.width": 256 if dim > 32 else 128,
+    }
+    if kind == "strong" and draft.noise.dim == 0:
+        tuned["solver.draws"] = 1
+    if kind in ("weak", "kernel"):  # Their steps are cheap, and sharp modes take many.
+        tuned["solver.steps"] = 4000
+    unweighted = "gamma" in draft.cost.model_fields_set and draft.cost.gamma == 0
+    if kind == "weak" and plenty == 1 and not unweighted:
+        # Begin soft and spread out, so that mass is shared among modes before they harden.
+        tuned |= {
+            "networks.start": "noise",
+            "solver.draws": 4,
+            "solver.anneal": 2.0,
+            "solver.marginal_weight": 2.0,
+            "solver.marginal_growth": 6.0,
+            "solver.potential_pace": (0.005, 0.2),
+        }
+    if kind == "kernel":
+        tuned |= {"cost.ground": "euclidean", "solver.draws": 4}
+    if plenty < 1 and (kind == "kernel" or draft.cost.ground != "quadratic"):
+        tuned["solver.marginal_weight"] = 20.0  # These potentials start from nothing, and late.
+    if kind == "entropic":
+        # The entropy leaves no false saddle points, so what limits accuracy is gradient noise.
+        tuned |= {
+            "networks.form": "flow",
+            "networks.width": 128,
+            "noise.dim": dim,
+            "solver.inner_steps": 1,
+            "solver.batch_size": 512 if dim > 8 else 256,
+            "solver.learning_rate": 3e-3,
+            "solver.averaging": 0.2,
+            "solver.marginal_weight": 1.0 if dim > 8 and plenty == 1 else 5.0,
+        }
+    return tuned
+
+
+def is_long(solver: SolverSettings) -> bool:
+    """Whether every limit that the user set leaves time for compiling to pay."""
+    limits = ((solver.steps, COMPILE_FROM_STEPS), (solver.max_seconds, COMPILE_FROM_SECONDS))
+    roomy = [limit >= enough for limit, enough in limits if limit]
+    return bool(roomy) and all(roomy)
