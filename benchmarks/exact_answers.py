@@ -202,9 +202,10 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--out", type=Path, help="keep the runs in this folder")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at a time")
     options = parser.parse_args()
     overrides, failed = parse_assignments(options.set), False
-    pool = ProcessPoolExecutor(os.cpu_count(), multiprocessing.get_context("spawn"))
+    pool = ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn"))
     with tempfile.TemporaryDirectory() as scratch, pool:
         out = options.out or Path(scratch)
         started = {
