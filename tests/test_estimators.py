@@ -154,7 +154,7 @@ def test_entropic_term_and_gradient_match_a_loop_over_jacobians(dim, seed):
 
 
 def test_mean_entropic_term_does_not_depend_on_the_number_of_draws():
-    x, generator = torch.randn(20_000, 2).double(), torch.Generator().manual_seed(0)
+    x, generator = torch.randn(20_000, 2).double(), torch.Generator().manual_seed(1)
     games = [entropic_game(2, draws, jolt=0.01) for draws in (1, 2, 3)]
     with torch.no_grad():
         terms = [entropic_term(g, x, g.sample_noise(len(x), generator).double()) for g in games]

@@ -73,6 +73,7 @@ def for_maximin(draft: Job, dim: int, plenty: float) -> Settings:
         }
     if kind == "kernel":
         tuned |= {"cost.ground": "euclidean", "solver.draws": 4}
+        tuned["solver.potential_pace"] = (0.1, 1.0)  # Its potential starts from nothing.
     if plenty < 1 and (kind == "kernel" or draft.cost.ground != "quadratic"):
         tuned["solver.marginal_weight"] = 20.0  # These potentials start from nothing, and late.
     if kind == "entropic":

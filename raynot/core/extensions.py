@@ -85,8 +85,8 @@ class StochasticKantorovichGame(MaximinGame):
     def conditional_loss(self, batch: Batch) -> Tensor:
         with torch.no_grad():
             xs, ys = push_pairs(self.maps, batch.w, batch.z[:, :1])
-        # Noise from other rows, which had no part in making this row's pair.
-        z = batch.z[..., : self.noise.dim].roll(1, 0)
+        # Two parts of the second draw's noise, which had no hand in making the pair.
+        z = batch.z[:, 1].unflatten(1, (3, -1))[:, :2]
         draws = push(self.maps["to_target"], xs[:, 0], z)
         return KERNEL_SCORE(ys[:, 0], draws).mean() + self.target.penalty(
             draws, batch.y, batch.progress

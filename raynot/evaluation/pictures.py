@@ -33,7 +33,7 @@ def draw_transport(
     draw = on_the_line if x.shape[1] == 1 else in_the_plane
     figure = draw(transport, x, y, names, answer)
     for panel in figure.axes:
-        panel.legend(loc="upper left", fontsize="small", framealpha=0.7)
+        panel.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=3, frameon=False)
     figure.savefig(path, dpi=100)
 
 
@@ -65,7 +65,7 @@ def in_the_plane(
 ) -> Figure:
     flat, labels = projection(x, y, names)
     count = 3 if transport.is_deterministic else 4
-    figure = Figure(figsize=(4.2 * count, 4.5), layout="constrained")
+    figure = Figure(figsize=(4.2 * count, 4.9), layout="constrained")
     panels = figure.subplots(1, count, sharex=True, sharey=True)
     for panel in panels:
         dots(panel, flat(y), TARGET, "target")
@@ -94,7 +94,7 @@ def in_the_plane(
         for start, fan, colour in zip(flat(chosen), fans, FAN_COLOURS, strict=True):
             dots(panels[3], flat(fan), colour, None)
             panels[3].scatter(*start, s=120, marker="*", color=colour, edgecolors=EXACT, zorder=3)
-        panels[3].set_title("Draws for five points (stars)")
+        panels[3].set_title("Draws for a few points (stars)")
     return figure
 
 

@@ -41,16 +41,16 @@ class Coupling(nn.Module):
 
 
 class FlowMap(DensityMap):
-    """y = centre(x) + flow(z | x) · L, for z of the data's dimension. It starts `spread` wide."""
+    """y = centre(x) + flow(z | x) · L, for z of the data's dimension."""
 
-    def __init__(self, fit: GaussianFit, trunk: Trunk, spread: float = 1.0) -> None:
+    def __init__(self, fit: GaussianFit, trunk: Trunk) -> None:
         super().__init__()
         dim = len(fit.variances)
         self.centre = ResidualMap(fit, 0, trunk)
         small = replace(trunk, width=max(1, trunk.width // 2), depth=max(1, trunk.depth - 1))
         self.couplings = nn.ModuleList(Coupling(dim, small) for _ in range(LAYERS))
         self.mixing = nn.Parameter(torch.eye(dim))
-        self.log_spread = nn.Parameter((spread / fit.target_std.float()).log().clamp_max(0))
+        self.log_spread = nn.Parameter(-fit.target_std.float().log().clamp_min(0))
 
     def with_log_volume(self, x: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
         features, u = x * self.centre.input_scale, z
