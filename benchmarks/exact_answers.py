@@ -138,7 +138,7 @@ def cases() -> dict[str, tuple[dict[str, object], Check]]:
         return {"problem.atoms": atoms, "problem.centres": centres}
 
     circles = job("atoms_to_circles", "weak")
-    # No default was chosen with these two in view.
+    # The defaults were chosen on other layouts than these two.
     four_to_seven = layout(
         [(-1.4, 1.0), (-0.5, -1.3), (0.6, 0.3), (1.8, 1.4)],
         [(-1.9, -0.2), (-1.0, 1.7), (-0.7, 0.4), (0.2, -0.8), (0.5, 1.2), (1.4, -1.5), (1.7, 0.3)],
