@@ -138,10 +138,14 @@ def cases() -> dict[str, tuple[dict[str, object], Check]]:
         return {"problem.atoms": atoms, "problem.centres": centres}
 
     circles = job("atoms_to_circles", "weak")
-    # The defaults were chosen on other layouts than these two.
     four_to_seven = layout(
         [(-1.4, 1.0), (-0.5, -1.3), (0.6, 0.3), (1.8, 1.4)],
         [(-1.9, -0.2), (-1.0, 1.7), (-0.7, 0.4), (0.2, -0.8), (0.5, 1.2), (1.4, -1.5), (1.7, 0.3)],
+    )
+    # The defaults were chosen without these two.
+    three_to_six = layout(
+        [(-1.5, -0.9), (0.1, 1.3), (1.6, -0.4)],
+        [(-1.7, 0.8), (-0.9, -1.4), (-0.3, 0.2), (0.7, 1.8), (0.9, -1.0), (1.8, 0.7)],
     )
     six_to_three = layout(
         [(-1.8, -0.7), (-1.0, 1.2), (-0.2, -0.3), (0.5, 1.7), (1.1, -1.4), (1.9, 0.6)],
@@ -152,6 +156,7 @@ def cases() -> dict[str, tuple[dict[str, object], Check]]:
     }
     table["circles, 5 to 5"] = (circles, rings)
     table["circles, 4 to 7"] = (circles | four_to_seven, rings)
+    table["circles, 3 to 6"] = (circles | three_to_six, rings)
     table["circles, 6 to 3"] = (circles | six_to_three, rings)
     for dim in (2, 16, 64):
         gaussians = {
@@ -188,9 +193,9 @@ def run(name: str, seed: int, overrides: dict[str, object], out: Path) -> Figure
     torch.set_num_threads(1)
     settings, check = cases()[name]
     settings = settings | {"seed": seed, "data.seed": seed} | overrides
-    started = time.monotonic()
+    started = time.process_time()
     result = raynot.fit(settings=settings, out=out / re.sub(r"[^\w.]+", "-", f"{name} seed {seed}"))
-    seconds = {"seconds": (time.monotonic() - started, np.inf)}
+    seconds = {"core-seconds": (time.process_time() - started, np.inf)}
     if result.status != "finished":
         return {result.status: (1, 0)}
     return check(result, resolve(settings).problem) | seconds

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 from raynot.errors import InputError
 
 if TYPE_CHECKING:
-    from raynot.api import fit, load
+    from raynot.api import ablate, fit, load, sweep
     from raynot.core.costs import Cost
     from raynot.run.build import Networks
     from raynot.run.model import Model
     from raynot.run.result import Result
 
-__all__ = ["Cost", "InputError", "Model", "Networks", "Result", "fit", "load"]
+__all__ = ["Cost", "InputError", "Model", "Networks", "Result", "ablate", "fit", "load", "sweep"]
 
 # Imported on first use, so that `raynot --help` does not wait for torch.
 HOMES = {
@@ -20,6 +20,8 @@ HOMES = {
     "Model": "raynot.run.model",
     "Networks": "raynot.run.build",
     "Result": "raynot.run.result",
+    "ablate": "raynot.api",
+    "sweep": "raynot.api",
     "fit": "raynot.api",
     "load": "raynot.api",
 }

@@ -1,26 +1,28 @@
 """The Python interface, which wires the floors below together."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
-from raynot.config.dotted import Settings, flatten, read_settings
+from raynot.config.dotted import Settings, flatten, read_tree
+from raynot.config.space import Ablation, AnySpace, Sweep, read_space
 from raynot.core.costs import Cost, GroundCost
-from raynot.core.team import Team
-from raynot.run.build import Networks, Task, pick_device
-from raynot.run.folder import RunFolder, is_free, taken
-from raynot.run.loop import Outcome, Report, train
+from raynot.launch.run import Watcher, launch
+from raynot.run.build import Networks
 from raynot.run.model import Model
-from raynot.run.result import Record, Result, interrupted
+from raynot.run.result import Result
 from raynot.run.task import as_name, make_task
+from raynot.storage import locate
+
+if TYPE_CHECKING:
+    from raynot.launch.study import Study
+    from raynot.study.summary import StudyResult
 
 PathLike = str | os.PathLike[str]
-Watcher = Callable[[Report], None]
 
 
 def fit(
@@ -42,62 +44,72 @@ def fit(
     Bad input raises `InputError` before anything starts. Check `result.status`: a run that
     diverged returns too, without a model.
     """
-    given = flatten(settings) if isinstance(settings, Mapping) else job_settings(settings)
-    return launch(
-        make_task(given, source, target, networks, cost), Path(out) if out else None, watch
-    )
+    task = make_task(flatten(as_tree(settings)), source, target, networks, cost)
+    return launch(task, locate(out) if out else None, watch or ignore)
+
+
+def sweep(
+    space: Mapping[str, Any] | PathLike,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    source: Any = None,
+    target: Any = None,
+    out: PathLike | None = None,
+    cost: GroundCost | Cost | None = None,
+    networks: Networks | None = None,
+) -> "StudyResult":
+    """Search a space of settings, as `raynot sweep` does. The rest is as for `fit`."""
+    from raynot.launch.study import conduct
+
+    study = as_study(Sweep, space, flatten(overrides or {}), source, target, networks, cost)
+    return conduct(study, locate(out) if out else None, ignore, ignore)
+
+
+def ablate(
+    space: Mapping[str, Any] | PathLike,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    source: Any = None,
+    target: Any = None,
+    out: PathLike | None = None,
+    cost: GroundCost | Cost | None = None,
+    networks: Networks | None = None,
+) -> "StudyResult":
+    """Compare arms over several seeds, as `raynot ablate` does. The rest is as for `fit`."""
+    from raynot.launch.study import conduct
+
+    study = as_study(Ablation, space, flatten(overrides or {}), source, target, networks, cost)
+    return conduct(study, locate(out) if out else None, ignore, ignore)
 
 
 def load(path: PathLike, map: nn.Module | None = None) -> Model:
     """Open a saved model. If it was trained with your own networks, pass a fresh `map`."""
-    return Model.load(Path(path).expanduser(), map)
+    return Model.load(locate(path), map)
 
 
-def job_settings(path: PathLike | None) -> Settings:
-    """A job file's settings. The job takes the file's name unless it has its own."""
-    return {"name": as_name(Path(path).stem)} | read_settings(Path(path)) if path else {}
+def as_tree(given: Mapping[str, Any] | PathLike | None) -> Settings:
+    """Work from a file takes the file's name, unless it has its own."""
+    if given is None or isinstance(given, Mapping):
+        return dict(given or {})
+    return {"name": as_name(Path(given).stem)} | read_tree(Path(given))
 
 
-def launch(task: Task, out: Path | None, watch: Watcher | None) -> Result:
-    if out and not is_free(out):
-        raise taken(out)
-    cluster = task.job.cluster
-    with ExitStack() as stack:
-        # Ray and MLflow take seconds to import, so only runs that use them pay for it.
-        if cluster.workers > 1 or cluster.address or os.environ.get("RAY_ADDRESS"):
-            from raynot.distributed.cluster import connect
-            from raynot.distributed.train import train_on
+def as_study(
+    kind: type[AnySpace],
+    space: Mapping[str, Any] | PathLike,
+    overrides: Settings,
+    source: Any,
+    target: Any,
+    networks: Networks | None = None,
+    cost: GroundCost | Cost | None = None,
+) -> "Study":
+    from raynot.launch.study import Study
 
-            start = partial(train_on, stack.enter_context(connect(cluster)))
-        else:
-            start = partial(train, team=Team(pick_device(cluster.device)))
-        folder = RunFolder.create(task.job, out)
-        return follow(stack.enter_context(closing(start(task, folder))), task, folder, watch)
+    own: Settings = {"source": source, "target": target, "networks": networks, "cost": cost}
+    return Study.of(
+        read_space(kind, as_tree(space), overrides), partial(make_task, **own, loaded={})
+    )
 
 
-def follow(
-    reports: Iterator[Report], task: Task, folder: RunFolder, watch: Watcher | None
-) -> Result:
-    """Pass each report to its readers, and leave a true status whatever happens."""
-    record, tracker = Record(folder, task.networks.map if task.networks else None), None
-    outcome = Outcome("failed", "Training ended without a word.")
-    try:
-        from raynot.tracking.tracker import Tracker
-
-        tracker = Tracker(task.job, folder.path)
-        tracker.log_settings()
-        for report in reports:
-            record.add(report)
-            if report.metrics:
-                tracker.log(report.step, report.metrics)
-            if watch:
-                watch(report)
-            outcome = report.outcome or outcome
-    except BaseException as error:
-        outcome = interrupted(error)
-        raise
-    finally:
-        result = record.close(outcome, tracker.run_id if tracker else None)
-        if tracker:
-            tracker.close(result)
-    return result
+def ignore(news: object) -> None:
+    """Python's interface prints nothing."""

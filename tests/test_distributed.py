@@ -44,15 +44,15 @@ def workers(tmp_path_factory):
         team = Team(torch.device("cpu"), rank, 2)
         torch.save({kind: observe(kind, team) for kind in KINDS}, folder / f"{rank}.pt")
 
-    with connect(ClusterSettings(workers=2, device="cpu")) as cluster:
+    with connect(ClusterSettings(workers=2, device="cpu"), {}):
         TorchTrainer(
             work,
-            torch_config=FileRendezvous(url=(cluster.scratch / "rendezvous").as_uri()),
+            torch_config=FileRendezvous(folder=str(folder)),
             scaling_config=ScalingConfig(num_workers=2),
             run_config=RunConfig(storage_path=str(folder)),
         ).fit()
         too_many = ClusterSettings(workers=4096, device="cpu")
-        with pytest.raises(InputError, match="each needs a CPU"), connect(too_many):
+        with pytest.raises(InputError, match="each needs a CPU"), connect(too_many, {}):
             pass
     return [torch.load(folder / f"{rank}.pt") for rank in range(2)]
 

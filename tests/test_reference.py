@@ -115,9 +115,8 @@ def test_atoms_to_circles_has_its_known_answer():
     assert answer.values["objective"] == pytest.approx(0.417, abs=5e-4)
     means = [(-0.91, -0.33), (-0.01, 0.60), (0.49, 0.69), (0.75, 1.14), (0.79, 1.57)]
     np.testing.assert_allclose(answer.means, means, atol=0.01)
-    assert list(AtomsToCircles().answer(Terms(gamma=-2), answer.points).values) == [
-        "kantorovich_value"
-    ]
+    strong, penalised = (AtomsToCircles().answer(Terms(gamma=g), answer.points) for g in (0, -2))
+    assert penalised.values == {"objective": strong.values["objective"]}
 
 
 def test_the_quantile_map_matches_sorting_a_sample():

@@ -30,7 +30,7 @@ MISTAKES = [
     ({"cost.kind": "stochastic_kantorovich", "networks.form": "plain"}, "three maps"),
     ({"solver.ramp_start": 0.6, "solver.ramp": 0.6}, "never end"),
     ({"solver.steps": 0}, "solver.steps: .*greater than or equal to 1"),
-    ({"solver.batch_size": 65, "cluster.workers": 2}, "split evenly"),
+    ({"solver.batch_size": 3, "cluster.workers": 2}, "at least 2 rows"),
     ({"problem.kind": "gaussians", "problem.source_std": [1]}, "same length"),
     ({"name": "../elsewhere"}, "name: "),
 ]
@@ -68,8 +68,8 @@ def test_asking_for_inner_steps_or_noise_chooses_the_maximin_game():
     assert resolve({"noise.dim": 2}).solver.method == "maximin"
 
 
-def test_the_default_batch_suits_any_number_of_workers():
-    assert resolve({"cluster.workers": 3}).solver.batch_size % 3 == 0
+def test_the_default_batch_does_not_depend_on_the_workers():
+    assert resolve({"cluster.workers": 3}).solver.batch_size == resolve({}).solver.batch_size
 
 
 def test_the_manual_lists_every_setting_and_no_other():

@@ -4,7 +4,7 @@ import json
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,32 +17,72 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-ModelFolder = Annotated[Path, typer.Argument(help="A model folder, or the run folder around it.")]
+DATA = "A path or a URI: .csv, .parquet or .npy."
+ModelFolder = Annotated[str, typer.Argument(help="A model folder, or the run folder around it.")]
 Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="A setting, such as cost.kind=weak."),
 ]
+Source = Annotated[str | None, typer.Option(metavar="PATH", help=f"What to move. {DATA}")]
+Target = Annotated[str | None, typer.Option(metavar="PATH", help="What to move it to.")]
+Out = Annotated[
+    str | None, typer.Option(metavar="DIR", help="A folder or a URI to write to; else runs/NAME.")
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Make every check, and train nothing.")]
 
 
 @app.command()
 def train(
     job: Annotated[Path | None, typer.Argument(help="A YAML file of settings.")] = None,
-    source: Annotated[Path | None, typer.Option(help="Rows to move: .npy, CSV or Parquet.")] = None,
-    target: Annotated[Path | None, typer.Option(help="Rows they should come to resemble.")] = None,
+    source: Source = None,
+    target: Target = None,
     assignments: Assignments = None,
-    out: Annotated[Path | None, typer.Option(help="A new run folder; else runs/NAME.")] = None,
+    out: Out = None,
+    dry_run: DryRun = False,
 ) -> None:
-    """Learn a transport, and judge it on held-out rows."""
+    """Learn a transport, and judge it on held-out rows. The same command resumes it."""
+    from raynot import api
+    from raynot.cli import display
+    from raynot.config.dotted import flatten, parse_assignments
+    from raynot.launch.run import as_work, launch, rehearse
+    from raynot.run.task import make_task
+
+    task = make_task(
+        flatten(api.as_tree(job)) | parse_assignments(assignments or []), source, target
+    )
+    display.show_task(task)
+    if dry_run:
+        return display.show_rehearsal(rehearse(as_work(task), task, out))
+    with display.watcher() as watch:
+        result = launch(task, out, watch)
+    display.show_result(result)
+    raise typer.Exit(0 if result.status == "finished" else 1)
+
+
+@app.command("sweep", help="Search settings on Ray Tune. The same command resumes or extends it.")
+@app.command("ablate", help="Compare arms or a grid of settings, over several seeds.")
+def study(
+    context: typer.Context,
+    space: Annotated[Path, typer.Argument(help="A YAML file, as in search_spaces/.")],
+    source: Source = None,
+    target: Target = None,
+    assignments: Assignments = None,
+    out: Out = None,
+    dry_run: DryRun = False,
+) -> None:
     from raynot import api
     from raynot.cli import display
     from raynot.config.dotted import parse_assignments
-    from raynot.run.task import make_task
+    from raynot.config.space import Ablation, Sweep
+    from raynot.launch.run import rehearse
+    from raynot.launch.study import conduct
 
-    task = make_task(api.job_settings(job) | parse_assignments(assignments or []), source, target)
-    display.show_task(task)
-    with display.watcher() as watch:
-        result = api.launch(task, out, watch)
-    display.show_result(result)
+    kind: Any = Sweep if context.info_name == "sweep" else Ablation
+    study = api.as_study(kind, space, parse_assignments(assignments or []), source, target)
+    if dry_run:
+        return display.show_rehearsal(rehearse(study.work, study.tasks[0], out, always_ray=True))
+    result = conduct(study, out, display.say, display.show_trial)
+    display.show_study(result)
     raise typer.Exit(0 if result.status == "finished" else 1)
 
 
@@ -67,8 +107,8 @@ def apply(
 @app.command()
 def evaluate(
     model: ModelFolder,
-    source: Annotated[Path, typer.Option(help="Source rows that training did not see.")],
-    target: Annotated[Path, typer.Option(help="Target rows that training did not see.")],
+    source: Annotated[str, typer.Option(help="Source rows that training did not see.")],
+    target: Annotated[str, typer.Option(help="Target rows that training did not see.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
 ) -> None:
     """Judge a trained model on other rows."""
@@ -90,9 +130,11 @@ def ui(
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 5000,
 ) -> None:
     """Open the runs in MLflow's web interface, for this machine only."""
-    from raynot.tracking.store import find_store, serve
+    from raynot.tracking.repair import repair
+    from raynot.tracking.store import Store, find_store, local_uri, serve
 
     runs = find_store(runs_dir)
+    repair(Store(runs, given=local_uri(runs)))
     print(f"MLflow is starting at http://127.0.0.1:{port}. Ctrl-C ends it.", flush=True)
     serve(runs, port)
 
@@ -110,6 +152,8 @@ def main() -> None:
         signal.signal(stopping, stop)
     try:
         app(prog_name="raynot")
+    except KeyboardInterrupt:
+        sys.exit("Stopped.")
     except (InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

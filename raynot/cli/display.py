@@ -3,16 +3,24 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
+from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.table import Column, Table
+from rich.text import Text
 
 from raynot.data.table import listing
 from raynot.run.build import Task
-from raynot.run.loop import Report
+from raynot.run.report import DISTANCE, Report
 from raynot.run.result import Result
+from raynot.storage import Place
 
-DISTANCE = "validation/energy_distance"
+if TYPE_CHECKING:
+    from raynot.study.summary import StudyResult
+    from raynot.study.trial import Trial
+
 BASELINES = {
     "identity": "no map",
     "mean_shift": "mean shift",
@@ -77,6 +85,33 @@ def show_scores(
     for name in exact.keys() - metrics.keys():
         print(f"  {name:<41}{exact[name]:>11.4g}")
     print()
+
+
+def say(text: str) -> None:
+    print(text, flush=True)
+
+
+def show_trial(trial: "Trial") -> None:
+    scores = {k: trial.metrics[k] for k in ("energy_distance", "diversity") if k in trial.metrics}
+    told = ", ".join(f"{name.replace('_', ' ')} {value:.3g}" for name, value in scores.items())
+    place = f"{trial.folder.path.parent.name}/{trial.folder.path.name}"
+    say(f"{place}  {trial.label}: {told or (trial.result and trial.result.verdict)}")
+
+
+def show_study(result: "StudyResult") -> None:
+    if result.summary.groups:
+        header, *lines = result.summary.cells()
+        table = Table(*(Column(Text(name)) for name in header), box=box.SIMPLE_HEAD)
+        for line in lines:
+            table.add_row(*map(Text, line))
+        say(f"\n{result.summary.title}")
+        Console(width=None if sys.stdout.isatty() else 250).print(table)
+    print(result.verdict, file=sys.stdout if result.status == "finished" else sys.stderr)
+    say(f"Study folder: {result.folder}")
+
+
+def show_rehearsal(folder: Place) -> None:
+    print(f"Every check passed. The results would go to {folder}.")
 
 
 def show_result(result: Result) -> None:

@@ -66,11 +66,8 @@ def solver_conflicts(job: Job) -> Iterator[str]:
         yield "networks.start is noise, but noise.dim is 0."
     if solver.ramp_start + solver.ramp > 1:
         yield "solver.ramp_start + solver.ramp is above 1, so the ramp would never end."
-    if solver.batch_size % workers or solver.batch_size < 2 * workers:
-        yield (
-            f"solver.batch_size ({solver.batch_size}) must split evenly among {workers} workers, "
-            "with at least 2 rows each."
-        )
+    if solver.batch_size < 2 * workers:
+        yield f"solver.batch_size must give each of the {workers} workers at least 2 rows."
     if solver.compile and job.cluster.address is None and not has_compiler():
         yield "solver.compile needs a C++ compiler, and g++ was not found."
 

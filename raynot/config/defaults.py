@@ -16,10 +16,12 @@ def tuned_defaults(draft: Job, dim: int, rows: int) -> Settings:
     # Few rows are soon learned by heart, so they get a shorter and gentler run.
     plenty = min(1.0, rows / PLENTY_OF_ROWS)
     tuned = (
-        for_expectile(dim, plenty) if plays_expectile(draft) else for_maximin(draft, dim, plenty)
+        for_expectile(dim, plenty)
+        if plays_expectile(draft)
+        else for_maximin(draft, dim, plenty == 1)
     )
     tuned |= {f"cost.{name}": value for name, value in WEIGHTS[draft.cost.kind].items()}
-    tuned["solver.batch_size"] = workers * max(2, round(tuned["solver.batch_size"] / workers))
+    tuned["solver.batch_size"] = max(2 * workers, tuned["solver.batch_size"])
     steps = max(600, int(round(tuned["solver.steps"] * plenty**0.5, -2)))
     tuned["solver.steps"] = None if solver.max_seconds else steps
     return tuned | {"solver.compile": is_long(solver) and has_compiler()}
@@ -44,38 +46,21 @@ def for_expectile(dim: int, plenty: float) -> Settings:
     }
 
 
-def for_maximin(draft: Job, dim: int, plenty: float) -> Settings:
+def for_maximin(draft: Job, dim: int, has_plenty: bool) -> Settings:
     kind = draft.cost.kind
-    last_pace = 0.1 if kind in ("entropic", "stochastic_kantorovich") else 1.0
     tuned: Settings = {
         "solver.method": "maximin",
-        "solver.steps": 2000,
+        # Where steps are cheap, there are more: sharp modes take many.
+        "solver.steps": 4000 if kind in ("weak", "kernel") else 2000,
         "solver.batch_size": 256,
-        # A potential that learns early walls modes in, before mass has found its way between them.
-        "solver.potential_pace": (0.01, last_pace) if plenty == 1 else (0.1, 1.0),
+        "solver.potential_pace": (0.1, 1.0),
         "noise.dim": 0 if kind == "strong" else min(max(dim, 4), 256),
         "networks.width": 256 if dim > 32 else 128,
     }
     if kind == "strong" and draft.noise.dim == 0:
         tuned["solver.draws"] = 1
-    if kind in ("weak", "kernel"):  # Their steps are cheap, and sharp modes take many.
-        tuned["solver.steps"] = 4000
-    unweighted = "gamma" in draft.cost.model_fields_set and draft.cost.gamma == 0
-    if kind == "weak" and plenty == 1 and not unweighted:
-        # Begin soft and spread out, so that mass is shared among modes before they harden.
-        tuned |= {
-            "networks.start": "noise",
-            "solver.draws": 4,
-            "solver.anneal": 2.0,
-            "solver.marginal_weight": 2.0,
-            "solver.marginal_growth": 6.0,
-            "solver.potential_pace": (0.005, 0.2),
-        }
     if kind == "kernel":
         tuned |= {"cost.ground": "euclidean", "solver.draws": 4}
-        tuned["solver.potential_pace"] = (0.1, 1.0)  # Its potential starts from nothing.
-    if plenty < 1 and (kind == "kernel" or draft.cost.ground != "quadratic"):
-        tuned["solver.marginal_weight"] = 20.0  # These potentials start from nothing, and late.
     if kind == "entropic":
         # The entropy leaves no false saddle points, so what limits accuracy is gradient noise.
         tuned |= {
@@ -86,9 +71,38 @@ def for_maximin(draft: Job, dim: int, plenty: float) -> Settings:
             "solver.batch_size": 512 if dim > 8 else 256,
             "solver.learning_rate": 3e-3,
             "solver.averaging": 0.2,
-            "solver.marginal_weight": 1.0 if dim > 8 and plenty == 1 else 5.0,
         }
+    if has_plenty:
+        return tuned | with_plenty(draft, dim)
+    if kind == "kernel" or draft.cost.ground != "quadratic":
+        tuned["solver.marginal_weight"] = 20.0  # These potentials start from nothing, and late.
     return tuned
+
+
+def with_plenty(draft: Job, dim: int) -> Settings:
+    """A potential that learns early walls modes in, before mass has found its way between them."""
+    unweighted = "gamma" in draft.cost.model_fields_set and draft.cost.gamma == 0
+    match draft.cost.kind:
+        case "weak" if not unweighted:
+            # Begin soft and spread out, so that mass is shared among modes before they harden.
+            return {
+                "networks.start": "noise",
+                "networks.depth": 4,
+                "solver.draws": 4,
+                "solver.anneal": 2.0,
+                "solver.marginal_weight": 2.0,
+                "solver.marginal_growth": 6.0,
+                "solver.marginal_detail": 0.05,
+                "solver.potential_pace": (0.005, 0.2),
+            }
+        case "kernel":  # Its potential starts from nothing, and cannot wait.
+            return {"solver.marginal_weight": 1.5}
+        case "entropic":
+            weight = 1.0 if dim > 8 else 5.0
+            return {"solver.potential_pace": (0.01, 0.1), "solver.marginal_weight": weight}
+        case "stochastic_kantorovich":
+            return {"solver.potential_pace": (0.01, 0.1)}
+    return {"solver.potential_pace": (0.01, 1.0)}
 
 
 def is_long(solver: SolverSettings) -> bool:

@@ -56,6 +56,10 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
 
 
 def read_settings(path: Path) -> Settings:
+    return flatten(read_tree(path))
+
+
+def read_tree(path: Path) -> Settings:
     if not path.is_file():
         raise InputError(f"The settings file {path.absolute()} does not exist.")
     if path.stat().st_size > LARGEST_FILE:
@@ -65,7 +69,7 @@ def read_settings(path: Path) -> Settings:
     tree = parse_yaml(path.read_bytes(), str(path)) or {}
     if not isinstance(tree, dict):
         raise InputError(f"{path} must hold settings such as 'cost: {{kind: weak}}'.")
-    return flatten(tree)
+    return tree
 
 
 def parse_assignments(assignments: list[str]) -> Settings:

@@ -1,12 +1,12 @@
 """Every setting of a job. docs/settings.md says what each means.
 
-Defaults that depend on the cost or on the data's size are in `raynot.config.resolve`.
+Defaults that depend on the cost or on the data's size are in `raynot.config.defaults`.
 """
 
-from pathlib import Path
+import os
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from raynot.core.costs import (
     Cost,
@@ -21,11 +21,12 @@ from raynot.core.costs import (
 from raynot.data.problems import BuiltIn
 from raynot.errors import InputError
 from raynot.reference.answer import Terms
+from raynot.storage import Remote, locate
 
-AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Beta = Annotated[float, Field(ge=0, lt=1)]
 Pace = Annotated[float, Field(gt=0, le=1e3)]
+Name = Annotated[str, Field(pattern=r"^\w[\w.+=, -]*$", max_length=210)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 # The weights that each kind of cost takes, and their defaults.
@@ -43,6 +44,13 @@ def as_pair(value: object) -> object:
     return (value, value) if isinstance(value, int | float) else value
 
 
+def as_location(value: object) -> object:
+    return str(locate(value)) if isinstance(value, str | os.PathLike | Remote) else value
+
+
+Location = Annotated[str, BeforeValidator(as_location)]  # an absolute path or a URI
+
+
 class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
@@ -50,8 +58,8 @@ class Section(BaseModel):
 
 
 class DataSettings(Section):
-    source: AbsolutePath | None = None
-    target: AbsolutePath | None = None
+    source: Location | None = None
+    target: Location | None = None
     columns: tuple[str, ...] | None = Field(None, min_length=1)
     rows: int = Field(1_000_000, ge=20, le=10**8)
     held_out: float = Field(0.15, gt=0, le=0.4)
@@ -127,6 +135,7 @@ class SolverSettings(Section):
     potential_pace: Annotated[tuple[Pace, Pace], BeforeValidator(as_pair)] = (0.01, 1.0)
     marginal_weight: float = Field(5.0, ge=0)
     marginal_growth: float = Field(1.0, gt=0, le=1e6)
+    marginal_detail: float = Field(0.0, ge=0)
     anneal: float = Field(0.0, ge=0)
     expectile_weight: float = Field(0.1, ge=0)
     ramp_start: float = Field(0.0, ge=0, lt=1)
@@ -137,12 +146,19 @@ class SolverSettings(Section):
 
 class ClusterSettings(Section):
     workers: int = Field(1, ge=1, le=4096)
-    address: str | None = None
+    min_workers: int = Field(1, ge=1)
+    address: str | None = Field(None, pattern=r"^(auto|local|[\w.:\[\]-]+:\d+)$")
+    patience_seconds: float = Field(900.0, gt=0)
     device: Literal["auto", "cpu", "cuda"] = "auto"
 
 
+class CheckpointSettings(Section):
+    every_seconds: float = Field(10.0, gt=0)
+    keep: int = Field(2, ge=2, le=100)
+
+
 class Job(Section):
-    name: str = Field("run", pattern=r"^\w[\w.+=, -]*$", max_length=200)
+    name: Name = "run"
     experiment: str = Field("raynot", min_length=1, max_length=200)
     seed: Seed = 0
     data: DataSettings = DataSettings()
@@ -151,4 +167,5 @@ class Job(Section):
     noise: NoiseSettings = NoiseSettings()
     networks: NetworkSettings = NetworkSettings()
     solver: SolverSettings = SolverSettings()
+    checkpoints: CheckpointSettings = CheckpointSettings()
     cluster: ClusterSettings = ClusterSettings()

@@ -50,6 +50,14 @@ class Game(nn.Module):
         return self.noise.sample(rows, self.draws, generator)
 
 
+class Penalty(NamedTuple):
+    """The `solver.marginal_…` settings."""
+
+    weight: float
+    growth: float = 1.0
+    detail: float = 0.0
+
+
 class Marginal(nn.Module):
     """Holds generated points to a data law, as an augmented Lagrangian does.
 
@@ -63,12 +71,12 @@ class Marginal(nn.Module):
     highest: Tensor
 
     def __init__(
-        self, potential: nn.Module, weight: float, growth: float, rows: Tensor, column_std: Tensor
+        self, potential: nn.Module, penalty: Penalty, rows: Tensor, column_std: Tensor
     ) -> None:
         super().__init__()
         self.potential = potential
-        self.weight = weight * column_std.numel() ** 0.5
-        self.growth = growth
+        self.weight = penalty.weight * column_std.numel() ** 0.5
+        self.growth, self.detail = penalty.growth, penalty.detail
         self.register_buffer("stretch", (0.3 / column_std.clamp_min(1e-6)).clamp_min(1).float())
         self.register_buffer("lowest", rows.amin(0))
         self.register_buffer("highest", rows.amax(0))
@@ -87,7 +95,8 @@ class Marginal(nn.Module):
         strayed = (draws - draws.clamp(self.lowest, self.highest)) * self.stretch
         fence = strayed.flatten(2).square().sum(2).mean()
         weight = self.weight * self.growth**progress
-        return fence + weight * marginal_term(draws * self.stretch, real * self.stretch)
+        term = marginal_term(draws * self.stretch, real * self.stretch, self.detail)
+        return fence + weight * term
 
     def pull(self, draws: Tensor, real: Tensor, progress: Tensor) -> Tensor:
         """The penalty less E f(draws), which the map minimises."""

@@ -76,7 +76,8 @@ class Solver:
         """The flat gradient on the global batch, for the price of one all-reduce."""
         weights = self.optimizers[move.name].parameters
         pieces = torch.autograd.grad(move.loss(batch), weights, materialize_grads=True)
-        return self.team.average(torch.cat([piece.flatten() for piece in pieces]))
+        flat = torch.cat([piece.flatten() for piece in pieces])
+        return self.team.average(flat, len(batch.x) / self.recipe.batch_size)
 
     def step(self, progress: float, caution: float = 1.0) -> None:
         """Take every move. `progress` runs from 0 to 1, and `caution` multiplies the rate."""

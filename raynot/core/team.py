@@ -1,10 +1,24 @@
 """The workers that train one model together."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+
+class PeerLost(RuntimeError):
+    """Another worker is gone."""
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:  # All that gloo raises.
+        raise PeerLost(str(error)) from error
 
 
 @dataclass(frozen=True)
@@ -21,13 +35,13 @@ class Team:
 
     def share(self, rows: Tensor) -> Tensor:
         """This worker's part of a global batch."""
-        return rows.chunk(self.size)[self.rank]
+        return rows.tensor_split(self.size)[self.rank] if self.size > 1 else rows
 
-    def average(self, values: Tensor) -> Tensor:
-        """Replace `values` by their mean over the workers."""
+    def average(self, values: Tensor, weight: float) -> Tensor:
+        """Replace `values` by their mean over the workers, whose weights sum to 1."""
         if self.size > 1:
-            dist.all_reduce(values)
-            values /= self.size
+            with together():
+                dist.all_reduce(values.mul_(weight))
         return values
 
     def agree(self, value: float) -> float:
@@ -35,5 +49,6 @@ class Team:
         if self.size == 1:
             return value
         shared = torch.tensor(value, dtype=torch.float64, device=self.device)
-        dist.broadcast(shared, src=0)
-        return shared.item()
+        with together():
+            dist.broadcast(shared, src=0)
+            return shared.item()

@@ -1,8 +1,9 @@
 """Two tables made ready for training: matched, shuffled, scaled and split."""
 
 import warnings
+import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -49,6 +50,26 @@ class Dataset:
     def rows(self) -> int:
         """Training rows on the smaller side."""
         return min(len(self.source.train), len(self.target.train))
+
+    @property
+    def paths(self) -> dict[str, str]:
+        """The files that each node opens for itself, by setting."""
+        return {}
+
+    def without_test_rows(self) -> "Dataset":
+        """For a search, which is scored on the validation rows and so leaves the rest unseen."""
+        source, target = (
+            side._replace(test=side.validation) for side in (self.source, self.target)
+        )
+        return replace(self, source=source, target=target)
+
+    def fingerprint(self) -> str:
+        """Tells this data from any other, wherever its files are."""
+        means = (self.scaling.source_mean.numpy(), self.scaling.target_mean.numpy())
+        checksum = zlib.crc32(repr((self.columns, self.scaling.scale)).encode())
+        for array in (*self.source, *self.target, *means):
+            checksum = zlib.crc32(array.data, checksum)
+        return f"{checksum:08x}"
 
 
 def tensor(rows: Rows) -> Tensor:

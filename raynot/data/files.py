@@ -11,6 +11,7 @@ import pyarrow.csv
 import pyarrow.parquet
 import torch
 
+from raynot import storage
 from raynot.data.delimited import read_delimited
 from raynot.data.table import Rows, Table
 from raynot.errors import InputError
@@ -36,8 +37,9 @@ WRITTEN = (".npy", ".csv", ".tsv", ".parquet")
 
 def as_table(data: Any, role: str) -> Table:
     """A path, an array, a tensor, a data frame or an Arrow table."""
-    if isinstance(data, str | os.PathLike):
-        return read_table(Path(data).expanduser())
+    if isinstance(data, str | os.PathLike | storage.Remote):
+        with storage.fetched(storage.locate(data)) as path:
+            return read_table(path)
     if isinstance(data, torch.Tensor):
         data = data.detach().cpu()
         data = data.float() if data.dtype == torch.bfloat16 else data
@@ -51,8 +53,6 @@ def as_table(data: Any, role: str) -> Table:
 
 
 def read_table(path: Path) -> Table:
-    if not path.exists():
-        raise InputError(f"{path.absolute()} does not exist.")
     if path.suffix.lower() not in READERS:
         raise InputError(f"Cannot read {path}: its name must end in {', '.join(READERS)}.")
     try:

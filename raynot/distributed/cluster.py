@@ -4,6 +4,7 @@ import logging
 import os
 import secrets
 import signal
+import socket
 import sys
 import tempfile
 import threading
@@ -15,59 +16,121 @@ from typing import Any
 from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, state
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raynot.config.job import ClusterSettings
+from raynot.distributed.relay import find_fault
 from raynot.errors import InputError
+from raynot.storage import without_secrets
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+CHECK_SECONDS = 20
+# Ray Train's own intervals make every start, stop and recovery take many seconds longer.
+PROMPT = {
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "20",
+}
 QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 
 @dataclass(frozen=True)
 class Cluster:
     use_gpu: bool
+    embedded: bool
+    elastic: bool  # whether a run may go on with fewer workers
     cpus_per_worker: int
-    scratch: Path | None  # a folder that all workers see, when they are all on this machine
+    most: dict[str, float]  # the CPUs and GPUs that it has, or can grow to
+
+    @property
+    def per_worker(self) -> dict[str, float]:
+        return {"CPU": self.cpus_per_worker, "GPU": int(self.use_gpu)}
 
 
 @contextmanager
-def connect(settings: ClusterSettings) -> Iterator[Cluster]:
-    """Use the caller's own Ray session, else the cluster at the address, else an embedded one."""
-    address = settings.address or os.environ.get("RAY_ADDRESS")
-    scratch = None
+def connect(settings: ClusterSettings, paths: dict[str, str]) -> Iterator[Cluster]:
+    """Use the caller's own Ray session, else the cluster at the address, else an embedded one.
+
+    `paths` are the files that every worker must be able to read, by setting.
+    """
+    address = settings.address or os.environ.get("RAY_ADDRESS") or "local"
+    private = address == "local" and not ray.is_initialized()
     with ExitStack() as stack:
-        if not ray.is_initialized():
-            if address in (None, "", "local"):
-                scratch = stack.enter_context(embedded(settings.workers))
-            else:
-                stack.callback(ray.shutdown)
-                init(address=address)
-        resources = ray.cluster_resources()
-        use_gpu = settings.device == "cuda" or (settings.device == "auto" and "GPU" in resources)
+        stack.enter_context(patch.dict(os.environ, PROMPT | os.environ))
+        if private:
+            stack.enter_context(embedded(settings.workers))
+        elif not ray.is_initialized():
+            stack.callback(ray.shutdown)
+            join(address, "cluster.address" if settings.address else "RAY_ADDRESS")
+        present = ray.cluster_resources()
+        scalable = state.state.get_max_resources_from_cluster_config() or {}
+        most = {name: max(present.get(name, 0), scalable.get(name, 0)) for name in ("CPU", "GPU")}
+        use_gpu = settings.device == "cuda" or (settings.device == "auto" and most["GPU"] > 0)
         needed = "GPU" if use_gpu else "CPU"
-        if (
-            present := int(resources.get(needed, 0))
-        ) < settings.workers:  # Ray would wait for ever.
+        if most[needed] < settings.workers:  # Ray would wait for ever.
             raise InputError(
                 f"cluster.workers is {settings.workers}, and each needs a {needed}, but the "
-                f"cluster has {present}."
+                f"cluster has {most[needed]:g} at most."
             )
-        cpus = int(resources["CPU"]) // settings.workers if scratch else 1
-        yield Cluster(use_gpu, cpus, scratch)
+        if not private:
+            check_nodes(needed, paths)
+        cpus = int(most["CPU"]) // settings.workers if private else 1
+        yield Cluster(use_gpu, private, not private, cpus, most)
 
 
-def init(**options: Any) -> None:
-    """ray.init, without its taking over SIGTERM, on which a run must still record how it ended."""
-    handler = signal.getsignal(signal.SIGTERM)
-    ray.init(**QUIET, **options)
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, handler)
+def join(address: str, setting: str) -> None:
+    where = f"{without_secrets(address)} ({setting})"
+    if "://" in address:
+        raise InputError(
+            f"{where} is not a Ray head's HOST:PORT. To reach a cluster from outside it, use "
+            "`ray job submit`."
+        )
+    host, _, port = address.rpartition(":")
+    try:
+        if host:  # Ray would knock for minutes.
+            socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+        with kept_signals():
+            ray.init(address, **QUIET)
+    except (OSError, ValueError, RayError) as error:
+        raise InputError(f"Cannot join the Ray cluster at {where}: {error}") from error
+
+
+def on_node(node_id: str) -> dict[str, Any]:
+    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node_id, soft=False)}
+
+
+def check_nodes(resource: str, paths: dict[str, str]) -> None:
+    """Every node that could host a worker must have raynot, and be able to read `paths`."""
+    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get(resource)]
+    checks = [find_fault.options(**on_node(node["NodeID"])).remote(paths) for node in nodes]
+    ray.wait(checks, num_returns=len(checks), timeout=CHECK_SECONDS)
+    for node, check in zip(nodes, checks, strict=True):
+        try:
+            fault = ray.get(check, timeout=0.1)
+        except TimeoutError:
+            fault = f"did not answer within {CHECK_SECONDS} s"
+        except RayError as error:
+            fault = f"cannot run raynot: {str(error).strip().splitlines()[-1]}"
+        if fault:
+            raise InputError(f"The node {node['NodeName']} ({node['NodeID'][:8]}) {fault}.")
 
 
 @contextmanager
-def embedded(workers: int) -> Iterator[Path]:
+def kept_signals() -> Iterator[None]:
+    """Ray takes over SIGTERM and Ctrl-C, on which a run must still record how it ended."""
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+
+
+@contextmanager
+def embedded(workers: int) -> Iterator[None]:
     """A one-node Ray that listens on loopback only, wants a token, and calls nobody.
 
     Ray documents none of this; tests/test_distributed.py watches the sockets to hold it to it.
@@ -78,7 +141,6 @@ def embedded(workers: int) -> Iterator[Path]:
         "RAY_USAGE_STATS_REPORT_URL": "off",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
-        "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
         "GLOO_SOCKET_IFNAME": LOOPBACK,
         "NCCL_SOCKET_IFNAME": LOOPBACK,
     }
@@ -93,14 +155,16 @@ def embedded(workers: int) -> Iterator[Path]:
         # A head asks the cloud metadata addresses for its provider, unless its home names one.
         (scratch / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         real_home = {"env_vars": {"HOME": str(Path.home())}}
-        with patch.dict(os.environ, HOME=str(scratch), PYTHONPATH=os.pathsep.join(sys.path)):
-            init(
+        at_home = patch.dict(os.environ, HOME=str(scratch), PYTHONPATH=os.pathsep.join(sys.path))
+        with at_home, kept_signals():
+            ray.init(
                 address="local",
                 num_cpus=max(workers, usable_cpus()),
                 include_dashboard=False,
                 runtime_env=real_home,
+                **QUIET,
             )
-        yield scratch
+        yield
 
 
 def usable_cpus() -> int:

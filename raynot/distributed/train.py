@@ -1,54 +1,94 @@
 """Runs the training loop on every worker of a Ray Train job, and relays the leader's reports."""
 
+import tempfile
 import threading
-from collections.abc import Generator
+import time
+import traceback
+from collections.abc import Iterator
 from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import ray
 import ray.train
 import torch.distributed as dist
+from ray import cloudpickle
+from ray.exceptions import RayActorError
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
-from ray.util.queue import Empty, Queue
 
-from raynot.core.team import Team
-from raynot.distributed.cluster import Cluster
+from raynot.core.team import PeerLost, Team
+from raynot.distributed.cluster import Cluster, on_node
+from raynot.distributed.relay import Relay
 from raynot.run.build import Task
-from raynot.run.folder import RunFolder
-from raynot.run.loop import Report, train
+from raynot.run.loop import train
+from raynot.run.report import Report
+
+MOST_FRUITLESS_STARTS = 5
+STARTED = "started"
 
 
-def train_on(cluster: Cluster, task: Task, folder: RunFolder) -> Generator[Report]:
-    # Not ray.train.report: that is a barrier, and reaches Ray's controller, not this process.
-    reports = Queue(actor_options={"num_cpus": 0})
-    resources = {"CPU": cluster.cpus_per_worker} | ({"GPU": 1} if cluster.use_gpu else {})
-    trainer = TorchTrainer(
-        work,
-        train_loop_config={"task": ray.put(task), "folder": folder, "reports": reports},
-        torch_config=FileRendezvous(url=(cluster.scratch / "rendezvous").as_uri())
-        if cluster.scratch
-        else None,
-        scaling_config=ray.train.ScalingConfig(
-            num_workers=task.job.cluster.workers,
-            use_gpu=cluster.use_gpu,
-            resources_per_worker=resources,
-        ),
-        run_config=ray.train.RunConfig(name="ray", storage_path=str(folder.checkpoints)),
+@contextmanager
+def train_on(cluster: Cluster, task: Task, checkpoint: bytes | None) -> Iterator[Iterator[Report]]:
+    """The run's reports. Leaving the context ends the run and frees its workers."""
+    settings, here = task.job.cluster, ray.get_runtime_context().get_node_id()
+    relay = Relay.options(**on_node(here)).remote(checkpoint)  # type: ignore[attr-defined]
+    fewest = min(settings.min_workers, settings.workers) if cluster.elastic else settings.workers
+    workers: Any = fewest if fewest == settings.workers else (fewest, settings.workers)
+    with tempfile.TemporaryDirectory(prefix="raynot-", ignore_cleanup_errors=True) as scratch:
+        trainer = TorchTrainer(
+            work,
+            train_loop_config={"task": ray.put(task), "relay": relay},
+            torch_config=FileRendezvous(folder=scratch) if cluster.embedded else None,
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=workers,
+                use_gpu=cluster.use_gpu,
+                resources_per_worker=cluster.per_worker,
+            ),
+            # Ray restarts for ever. `relayed` decides when that is in vain.
+            run_config=ray.train.RunConfig(
+                storage_path=scratch, failure_config=ray.train.FailureConfig(max_failures=-1)
+            ),
+        )
+        ended = in_background(trainer)
+        try:
+            yield relayed(relay, ended, settings.patience_seconds)
+        finally:
+            ray.kill(relay)  # Workers that find no relay go home.
+            wait([ended], timeout=10)
+
+
+def relayed(relay: Any, ended: Future[Any], patience: float) -> Iterator[Report]:
+    starts, heard = 0, time.monotonic()
+    while time.monotonic() - heard < patience:
+        over = ended.done()
+        if (packed := ray.get(relay.take.remote(0.2))) is None:
+            if over:
+                raise RuntimeError(f"Ray Train ended without a result: {ended.exception()}")
+            continue
+        heard, news = time.monotonic(), cloudpickle.loads(packed)
+        if isinstance(news, Report):
+            starts = 1 if news.checkpoint else starts
+            yield news
+            if news.outcome:
+                return
+        elif news != STARTED:
+            raise news
+        elif (starts := starts + 1) > MOST_FRUITLESS_STARTS:
+            raise RuntimeError(
+                f"Workers died {MOST_FRUITLESS_STARTS} times without reaching a new checkpoint. "
+                "Are the nodes short of memory?"
+            )
+    raise TimeoutError(
+        f"No word from the workers for {patience:g} s (cluster.patience_seconds). "
+        f"The cluster's free resources are {free_resources()}."
     )
-    ended = in_background(trainer)
-    try:
-        while not (ended.done() and reports.empty()):
-            try:
-                yield reports.get(timeout=0.2)
-            except Empty:
-                continue
-        ended.result()
-    finally:
-        # If we were interrupted, this fails the leader's next report, which frees the workers.
-        reports.shutdown(force=True)
-        wait([ended], timeout=5)
+
+
+def free_resources() -> dict[str, float]:
+    return {name: ray.available_resources().get(name, 0.0) for name in ("CPU", "GPU")}
 
 
 def in_background(trainer: TorchTrainer) -> Future[Any]:
@@ -66,18 +106,39 @@ def in_background(trainer: TorchTrainer) -> Future[Any]:
 
 
 def work(config: dict[str, Any]) -> None:
-    context = ray.train.get_context()
+    context, relay = ray.train.get_context(), config["relay"]
     team = Team(get_device(), context.get_world_rank(), context.get_world_size())
-    for report in train(ray.get(config["task"]), config["folder"], team):
-        if team.leads:
-            config["reports"].put(report)
+
+    def tell(news: object, checkpoint: bytes | None = None) -> bool:
+        """Whether anyone is still listening."""
+        with suppress(RayActorError):
+            ray.get(relay.put.remote(cloudpickle.dumps(news), checkpoint))
+            return True
+        return False
+
+    try:
+        checkpoint = ray.get(relay.last_checkpoint.remote())
+        if not team.agree(team.leads and tell(STARTED)):
+            return
+        for report in train(ray.get(config["task"]), team, checkpoint):
+            heard = team.leads and tell(report, report.checkpoint)
+            if report.outcome or not team.agree(heard):
+                return
+    except RayActorError:
+        return
+    except PeerLost:
+        raise  # Ray starts all workers again.
+    except Exception as error:  # A restart would only meet it again.
+        fault = RuntimeError(f"Worker {team.rank} failed with {type(error).__name__}: {error}")
+        fault.add_note(traceback.format_exc())
+        tell(fault)
 
 
 @dataclass
 class FileRendezvous(TorchConfig):
     """Workers on one machine meet through a file. torch's TCP store listens on every interface."""
 
-    url: str = ""
+    folder: str = ""
 
     @property
     def backend_cls(self) -> type[Backend]:
@@ -88,7 +149,8 @@ class FileBackend(Backend):
     share_cuda_visible_devices = True
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        size, backend, url = len(worker_group), backend_config.backend, backend_config.url
+        size, backend = len(worker_group), backend_config.backend
+        url = Path(tempfile.mkdtemp(dir=backend_config.folder), "rendezvous").as_uri()
 
         def join(rank: int) -> None:
             dist.init_process_group(backend, url, world_size=size, rank=rank)

@@ -1,7 +1,7 @@
 """Pictures of a transport and of its training."""
 
+import io
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,14 +19,18 @@ FAN_COLOURS = ("#0077bb", "#009988", "#cc3311", "#ee3377", "#ddaa33")
 POINTS, ARROWS, FAN_DRAWS = 2000, 32, 200
 
 
+def png(figure: Figure) -> bytes:
+    figure.savefig(buffer := io.BytesIO(), dpi=100)
+    return buffer.getvalue()
+
+
 def draw_transport(
-    path: Path,
     transport: Transport,
     x: Tensor,
     y: Tensor,
     columns: Sequence[str] | None,
     answer: Answer | None,
-) -> None:
+) -> bytes:
     """Held-out rows x [n, D] and y [m, D], where x goes, and where it should go if known."""
     x, y = x[:POINTS], y[:POINTS]
     names = list(columns or (f"column {number + 1}" for number in range(x.shape[1])))
@@ -34,7 +38,7 @@ def draw_transport(
     figure = draw(transport, x, y, names, answer)
     for panel in figure.axes:
         panel.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=3, frameon=False)
-    figure.savefig(path, dpi=100)
+    return png(figure)
 
 
 def on_the_line(
@@ -119,7 +123,7 @@ def arrows(panel: Axes, tails: Array, heads: Array, colour: str, label: str, wid
     panel.quiver(*tails.T, *(heads - tails).T, color=colour, label=label, width=width, **to_scale)
 
 
-def draw_history(path: Path, history: dict[int, float], kept_step: int, floor: float) -> None:
+def draw_history(history: dict[int, float], kept_step: int, floor: float) -> bytes:
     """The validation energy distance by step."""
     figure = Figure(figsize=(6, 4), layout="constrained")
     panel = figure.subplots()
@@ -129,4 +133,4 @@ def draw_history(path: Path, history: dict[int, float], kept_step: int, floor: f
     panel.set_yscale("symlog", linthresh=max(floor, 1e-300))
     panel.set(xlabel="step", ylabel="energy distance")
     panel.legend()
-    figure.savefig(path, dpi=100)
+    return png(figure)

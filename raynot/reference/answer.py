@@ -93,8 +93,8 @@ def between_clouds(terms: Terms, x: Array, y: Array) -> Answer | None:
     else:
         plan = discrete.discrete_strong(x, y, a, b, terms.p, terms.power)
         if terms.gamma < 0 and len(x) < rows:
-            # Atoms must split, so the penalty is paid: a concave problem, of which we know a bound.
-            return Answer({"kantorovich_value": plan.value})
+            # No map splits atoms. The game's value is still Kantorovich's, at every penalty.
+            return Answer({"objective": plan.value})
     values = {"objective": plan.value, "transport_cost": plan.transport_cost}
     if terms.epsilon > 0:
         values["kl"] = (plan.value - plan.transport_cost) / terms.epsilon

@@ -81,7 +81,8 @@ def discrete_weak(
     misses: list[Array] = []
     extremes: list[csr_array] = []
     for _ in range(steps):
-        extreme = ot.emd(a, b, miss @ y.T - (miss @ y.T).min(), numItermax=10**8)
+        slopes = miss @ y.T
+        extreme = ot.emd(a, b, slopes - slopes.min(), numItermax=10**8)
         new_miss = extreme @ y / a[:, None] - x / gamma
         if misses and a @ np.sum(miss * (miss - new_miss), 1) <= 1e-9 * a @ np.sum(miss**2, 1):
             break

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from raynot.config.job import Job, NetworkSettings
 from raynot.core.costs import Cost, EntropicCost, TwoSidedCost
 from raynot.core.extensions import EntropicGame, StochasticKantorovichGame
-from raynot.core.games import ExpectileGame, Game, Marginal, MaximinGame, Rules
+from raynot.core.games import ExpectileGame, Game, Marginal, MaximinGame, Penalty, Rules
 from raynot.core.gaussian import GaussianFit
 from raynot.core.noise import Noise
 from raynot.core.solver import Recipe, Solver
@@ -43,6 +43,7 @@ class Task:
     data: Dataset
     cost: Cost
     networks: Networks | None = None
+    brief: bool = False  # one of a search's many trials, which ends with its scores and no more
 
 
 def pick_device(setting: str) -> torch.device:
@@ -95,7 +96,8 @@ def build_marginal(
     else:
         potential = flat_potential(task.data.dim, trunk)
     solver = task.job.solver
-    return Marginal(potential, solver.marginal_weight, solver.marginal_growth, rows, fit.target_std)
+    penalty = Penalty(solver.marginal_weight, solver.marginal_growth, solver.marginal_detail)
+    return Marginal(potential, penalty, rows, fit.target_std)
 
 
 def build_game(task: Task, trunk: Trunk, x: Tensor, y: Tensor) -> Game:

@@ -1,85 +1,88 @@
-"""The run folder: where each thing goes, and that nothing already there is overwritten."""
+"""The run folder: where each thing goes. Every file in it is written whole or not at all."""
 
-import itertools
+import io
 import json
-import shutil
+import re
+import zlib
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet
 
-from raynot.config.dotted import to_yaml
-from raynot.config.job import Job
-from raynot.errors import InputError
-from raynot.run.model import Model
+from raynot import storage
+from raynot.run.lock import hold
+from raynot.storage import Place
 
-RUNS = Path("runs")
+Row = dict[str, Any]
+
+PRIVATE = ".raynot"
+RESULT, HISTORY = "result.json", "metrics.parquet"
+WHEN = ("step", "seconds", "progress")  # the columns of the history that are no metrics
+CHECKPOINT = re.compile(r"step-(\d+)-([0-9a-f]{8})\.pt")
 
 
 @dataclass(frozen=True)
 class RunFolder:
-    path: Path
+    path: Place
 
-    @classmethod
-    def create(cls, job: Job, out: Path | None) -> "RunFolder":
-        """Claim `out`, or else the first free one of runs/NAME, runs/NAME-2, ..."""
-        numbered = (RUNS / f"{job.name}-{number}" for number in itertools.count(2))
-        for path in [out] if out else itertools.chain([RUNS / job.name], numbered):
-            if is_free(path) and claim(path, to_yaml(job.model_dump(mode="json"))):
-                return cls(path.resolve())
-        raise taken(out)
+    def held(self, wait: float = 0.0) -> AbstractContextManager[None]:
+        return hold(self.path / PRIVATE / "lock", self.path, wait)
 
-    @property
-    def model(self) -> Path:
-        return self.path / "model"
+    def write(self, name: str, content: bytes | str) -> None:
+        storage.write(self.path / name, content.encode() if isinstance(content, str) else content)
 
-    @property
-    def checkpoints(self) -> Path:
-        return self.path / "checkpoints"
+    def text(self, name: str) -> str | None:
+        file = self.path / name
+        return file.read_bytes().decode() if file.is_file() else None
 
-    def figure(self, name: str) -> Path:
-        (self.path / "figures").mkdir(exist_ok=True)
-        return self.path / "figures" / f"{name}.png"
+    def read_json(self, name: str) -> Any:
+        return json.loads(self.text(name) or "null")
 
-    def save_checkpoint(self, model: Model) -> None:
-        """Keep the best model so far, which is then all that a stopped run leaves."""
-        if not self.path.is_dir():
-            raise FileNotFoundError(f"This worker cannot see {self.path}. Is it on shared storage?")
-        partial, best = self.checkpoints / "partial", self.checkpoints / "best"
-        model.save(partial)
-        best.mkdir(exist_ok=True)
-        for file in list(partial.iterdir()):
-            file.replace(best / file.name)
-        partial.rmdir()
+    def write_json(self, name: str, content: object) -> None:
+        self.write(name, json.dumps(content, indent=2))
 
-    def publish_checkpoint(self) -> None:
-        shutil.copytree(self.checkpoints / "best", self.model)
+    def write_table(self, name: str, rows: list[Row], first: tuple[str, ...] = ()) -> None:
+        names = dict.fromkeys([*first, *(name for row in rows for name in row)])
+        table = pa.table({name: [row.get(name) for row in rows] for name in names})
+        pyarrow.parquet.write_table(table, buffer := io.BytesIO())
+        self.write(name, buffer.getvalue())
 
-    def write_result(self, result: dict[str, Any], history: list[dict[str, float]]) -> None:
-        names = dict.fromkeys(["step", "seconds", *(name for row in history for name in row)])
-        table = pa.table({name: [row.get(name) for row in history] for name in names})
-        pyarrow.parquet.write_table(table, self.path / "metrics.parquet")
-        (self.path / "result.json").write_text(json.dumps(result, indent=2), encoding="utf-8")
+    def history(self) -> list[Row]:
+        if not (self.path / HISTORY).is_file():
+            return []
+        rows = pyarrow.parquet.ParquetFile(io.BytesIO((self.path / HISTORY).read_bytes())).read()
+        return [{k: v for k, v in row.items() if v is not None} for row in rows.to_pylist()]
 
+    def checkpoints(self) -> list[tuple[int, int, Place]]:
+        """Step, checksum and file, newest first."""
+        files = storage.children(self.path / "checkpoints")
+        named = [(CHECKPOINT.fullmatch(file.name), file) for file in files]
+        found = [(int(name[1]), int(name[2], 16), file) for name, file in named if name]
+        return sorted(found, key=lambda entry: entry[0], reverse=True)
 
-def is_free(path: Path) -> bool:
-    return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+    def add_checkpoint(self, step: int, state: bytes, keep: int) -> None:
+        name = f"step-{step:09}-{zlib.crc32(state):08x}.pt"
+        self.write(f"checkpoints/{name}", state)
+        others = [(at, file) for at, _, file in self.checkpoints() if file.name != name]
+        earlier = [file for at, file in others if at < step][: keep - 1]
+        for _, file in others:
+            if file not in earlier:
+                storage.remove(file)
 
+    def last_checkpoint(self) -> tuple[bytes | None, list[str]]:
+        """The newest one that is whole, and the names of newer ones that are damaged."""
+        damaged: list[str] = []
+        for _, checksum, file in self.checkpoints():
+            if zlib.crc32(state := file.read_bytes()) == checksum:
+                return state, damaged
+            damaged.append(file.name)
+        return None, damaged
 
-def taken(path: Path | None) -> InputError:
-    return InputError(f"{path} already exists, and is left as it is. Choose another --out.")
-
-
-def claim(path: Path, job_text: str) -> bool:
-    """Of two runs that start at once, only one creates job.yaml."""
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        with (path / "job.yaml").open("x", encoding="utf-8") as file:
-            file.write(job_text)
-    except OSError as error:
-        if (path / "job.yaml").exists():
-            return False
-        raise InputError(f"Cannot create the run folder {path}: {error.strerror}.") from error
-    return True
+    def tidy(self) -> None:
+        """Remove what a killed process was in the middle of writing."""
+        for folder in (self.path, self.path / "checkpoints"):
+            for file in storage.children(folder):
+                if file.name.startswith(storage.PARTIAL):
+                    storage.remove(file)

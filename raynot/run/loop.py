@@ -1,28 +1,21 @@
 """The one training loop. It yields reports, and knows nothing of who reads them."""
 
 import copy
+import io
 import time
 from collections.abc import Generator
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import torch
 
 from raynot.config.job import SolverSettings
-from raynot.core.extensions import StochasticKantorovichGame
-from raynot.core.games import ANNEALED_BY, Game
+from raynot.core.games import ANNEALED_BY
 from raynot.core.team import Team
-from raynot.core.transport import Transport
-from raynot.data.dataset import Dataset, tensor
-from raynot.evaluation.assess import Assessment, assess
-from raynot.evaluation.distance import MOST_ROWS
-from raynot.evaluation.pictures import draw_history, draw_transport
 from raynot.run.build import Task, build_solver
-from raynot.run.folder import RunFolder
-from raynot.run.model import Model
+from raynot.run.conclusion import as_model, conclude, verdict
+from raynot.run.report import BEST_DISTANCE, DISTANCE, Outcome, Report
 from raynot.run.validation import Keeper, Validator
-
-Status = Literal["finished", "diverged", "stopped", "failed"]
 
 CHECKS = 25
 SETTLING = 0.2
@@ -32,77 +25,132 @@ MOST_SETBACKS = 4
 CAUTION_PER_SETBACK = 0.25
 
 
-@dataclass(frozen=True)
-class Outcome:
-    status: Status
-    message: str
-    kept_step: int | None = None
-    assessment: Assessment | None = None
-
-
-@dataclass(frozen=True)
-class Report:
-    """News from training. The last one has an `outcome`."""
-
-    step: int
-    progress: float
-    seconds: float
-    metrics: dict[str, float] = field(default_factory=dict)
-    note: str | None = None
-    outcome: Outcome | None = None
-
-
-def train(task: Task, folder: RunFolder, team: Team) -> Generator[Report]:
-    """Train to the end of the budget. The team's leader then saves and judges the model."""
-    solver, settings = build_solver(task, team), task.job.solver
-    validator = Validator(solver, task.data)
-    keeper = Keeper.suited_to(validator, task.data)
-    kept, last_good = solver.averaged, solver.snapshot()
-    history: dict[int, float] = {}
-    step = setbacks = 0  # `step` only grows, while `solver.steps` goes back after a blow-up.
-    seconds = progress = next_check = next_tick = 0.0
-    started = time.monotonic()
+def train(task: Task, team: Team, checkpoint: bytes | None = None) -> Generator[Report]:
+    """Train to the end of the budget. The team's leader then judges the model."""
+    training = Training(task, team)
+    if checkpoint:
+        training.load(checkpoint)
+        workers = f" with {team.size} worker{'s' * (team.size > 1)}"
+        yield training.report(
+            note=f"Resuming from the checkpoint at step {training.at.step}{workers}."
+        )
+    at, interval = training.at, task.job.checkpoints.every_seconds
+    started = time.monotonic() - at.seconds
+    next_tick, next_save = at.seconds, at.seconds + interval
 
     while True:
-        if progress >= next_check:
-            if (scores := validator.scores()) is None:
-                setbacks += 1
-                solver.restore(last_good)
-                progress = spent(settings, solver.steps, seconds)
-                if setbacks > MOST_SETBACKS or step == 0 or progress == 1:
-                    yield Report(step, progress, seconds, outcome=diverged(step, setbacks))
-                    return
-                note = f"Blew up by step {step}; going back, with a quarter of the learning rate."
-                yield Report(step, progress, seconds, {"setbacks": setbacks}, note)
-            else:
-                last_good = solver.snapshot()
-                history[step] = scores["validation/energy_distance"]
-                if progress >= earliest_kept(settings) and keeper.accepts(step, history[step]):
-                    kept = copy.deepcopy(solver.averaged)
-                    if team.leads:
-                        folder.save_checkpoint(as_model(task, kept))
-                yield Report(step, progress, seconds, scores)
-                if progress == 1:
-                    break
-            next_check = min(1.0, (int(progress * CHECKS + 1e-9) + 1) / CHECKS)
-        elif seconds >= next_tick:
-            next_tick = seconds + SECONDS_PER_TICK
-            yield Report(step, progress, seconds)
+        if at.progress >= at.next_check:
+            yield (report := training.check())
+            if report.outcome:
+                return
+            if at.progress == 1:
+                break
+        elif at.seconds >= next_save:
+            next_save = at.seconds + interval
+            yield training.save()
+        elif at.seconds >= next_tick:
+            next_tick = at.seconds + SECONDS_PER_TICK
+            yield training.report()
 
-        solver.step(progress, caution=CAUTION_PER_SETBACK**setbacks)
-        step += 1
-        if step % STEPS_PER_CLOCK_READING == 0:
-            seconds = team.agree(time.monotonic() - started)
-        progress = spent(settings, solver.steps, seconds)
+        training.solver.step(at.progress, caution=CAUTION_PER_SETBACK**at.setbacks)
+        at.step += 1
+        if at.step % STEPS_PER_CLOCK_READING == 0:
+            at.seconds = team.agree(time.monotonic() - started)
+        at.progress = spent(task.job.solver, training.solver.steps, at.seconds)
 
+    at.seconds = time.monotonic() - started
+    if not task.brief:
+        yield training.save()
     if team.leads:
-        seconds = time.monotonic() - started
-        assessment = conclude(task, folder, kept)
-        draw_history(folder.figure("history"), history, keeper.step, 2 * validator.noise)
-        outcome = Outcome(
-            "finished", verdict(assessment, keeper.step, step), keeper.step, assessment
-        )
-        yield Report(step, 1.0, seconds, outcome=outcome)
+        yield training.conclude()
+
+
+@dataclass
+class Position:
+    """How far a run has come. `step` only grows, while `Solver.steps` goes back after a blow-up."""
+
+    step: int = 0
+    seconds: float = 0.0
+    progress: float = 0.0
+    next_check: float = 0.0
+    setbacks: int = 0
+    distances: dict[int, float] = field(default_factory=dict)
+
+
+class Training:
+    """The state of a run, all of which goes into a checkpoint."""
+
+    def __init__(self, task: Task, team: Team) -> None:
+        self.task, self.team = task, team
+        self.solver = build_solver(task, team)
+        self.validator = Validator(self.solver, task.data)
+        self.keeper = Keeper.suited_to(self.validator, task.data)
+        self.kept = copy.deepcopy(self.solver.averaged)
+        self.last_good = self.solver.snapshot()
+        self.at = Position()
+
+    def report(self, **news: Any) -> Report:
+        return Report(self.at.step, self.at.progress, self.at.seconds, **news)
+
+    def check(self) -> Report:
+        at, scores = self.at, self.validator.scores()
+        report = self.advance(scores) if scores else self.retreat()
+        at.next_check = min(1.0, (int(at.progress * CHECKS + 1e-9) + 1) / CHECKS)
+        return report
+
+    def advance(self, scores: dict[str, float]) -> Report:
+        at = self.at
+        self.last_good = self.solver.snapshot()
+        at.distances[at.step] = scores[DISTANCE]
+        settled = at.progress >= earliest_kept(self.task.job.solver)
+        if settled and self.keeper.accepts(at.step, scores[DISTANCE]):
+            self.kept.load_state_dict(self.solver.averaged.state_dict())
+        best = self.keeper.best if settled else scores[DISTANCE]
+        return self.report(metrics=scores | {BEST_DISTANCE: best})
+
+    def retreat(self) -> Report:
+        at = self.at
+        at.setbacks += 1
+        self.solver.restore(self.last_good)
+        at.progress = spent(self.task.job.solver, self.solver.steps, at.seconds)
+        if at.setbacks > MOST_SETBACKS or at.step == 0 or at.progress == 1:
+            return self.report(outcome=diverged(at.step, at.setbacks))
+        note = f"Blew up by step {at.step}; going back, with a quarter of the learning rate."
+        return self.report(metrics={"setbacks": at.setbacks}, note=note)
+
+    def save(self) -> Report:
+        """A checkpoint, and the model kept so far. Workers hold equal states, so one saves."""
+        if not self.team.leads:
+            return self.report()
+        state = {
+            "position": asdict(self.at),
+            "keeper": asdict(self.keeper),
+            "solver": self.solver.snapshot(),
+            "generator": (self.team.device.type, self.solver.generator.get_state()),
+            "last_good": self.last_good,
+            "kept": self.kept.state_dict(),
+        }
+        torch.save(state, buffer := io.BytesIO())
+        best = as_model(self.task, self.kept if self.keeper.step >= 0 else self.solver.averaged)
+        return self.report(checkpoint=buffer.getvalue(), files=best.files("checkpoints/best"))
+
+    def load(self, checkpoint: bytes) -> None:
+        state = torch.load(io.BytesIO(checkpoint), self.team.device, weights_only=True)
+        self.at, self.keeper = Position(**state["position"]), Keeper(**state["keeper"])
+        self.solver.restore(state["solver"])
+        self.last_good = state["last_good"]
+        self.kept.load_state_dict(state["kept"])
+        device, randomness = state["generator"]
+        if device == self.team.device.type:
+            self.solver.generator.set_state(randomness.cpu())
+        else:  # CPUs and GPUs have different generators.
+            self.solver.generator.manual_seed(self.task.job.seed + self.at.step)
+
+    def conclude(self) -> Report:
+        kept_step, floor = self.keeper.step, 2 * self.validator.noise
+        assessment, files = conclude(self.task, self.kept, self.at.distances, kept_step, floor)
+        message = verdict(assessment, kept_step, self.at.step)
+        return self.report(outcome=Outcome("finished", message, kept_step, assessment), files=files)
 
 
 def spent(settings: SolverSettings, steps: int, seconds: float) -> float:
@@ -122,42 +170,6 @@ def earliest_kept(settings: SolverSettings) -> float:
         return 0.0
     annealed = ANNEALED_BY if settings.anneal else 0.0
     return min(1.0, max(annealed, settings.ramp_start + settings.ramp) + SETTLING)
-
-
-def as_model(task: Task, game: Game) -> Model:
-    transport = Transport(game.maps, game.noise, task.data.scaling, task.data.fit.linear_map)
-    return Model(transport, task.job, task.data.columns)
-
-
-@torch.no_grad()
-def conclude(task: Task, folder: RunFolder, game: Game) -> Assessment:
-    """Judge on the test rows, which nothing has seen until now, and publish the model."""
-    data, model = task.data, as_model(task, game)
-    x = data.scaling.restore_source(tensor(data.source.test))
-    y = data.scaling.restore_target(tensor(data.target.test))
-    problem, terms = task.job.problem, task.job.cost.terms()
-    answer = problem.answer(terms, x[:MOST_ROWS].numpy()) if problem and terms else None
-    assessment = assess(model.transport, task.cost, x, y, answer)
-    if isinstance(game, StochasticKantorovichGame):
-        assessment.metrics["dual_estimate"] = dual_estimate(game, data)
-    folder.publish_checkpoint()
-    draw_transport(folder.figure("transport"), model.transport, x, y, data.columns, answer)
-    return assessment
-
-
-def dual_estimate(game: StochasticKantorovichGame, data: Dataset) -> float:
-    device = next(game.parameters()).device
-    x, y = (tensor(side.test).to(device) for side in (data.source, data.target))
-    z = game.sample_noise(len(x), torch.Generator(device).manual_seed(0))
-    shift = 0.5 * (data.scaling.source_mean - data.scaling.target_mean).square().sum()
-    return data.scaling.scale**2 * float(game.dual_estimate(x, y, z)) + float(shift)
-
-
-def verdict(assessment: Assessment, kept_step: int, last_step: int) -> str:
-    if kept_step == last_step:
-        return assessment.verdict
-    kept = "the untrained start" if kept_step == 0 else f"step {kept_step}"
-    return f"{assessment.verdict} Kept {kept}, since later steps did worse on the validation rows."
 
 
 def diverged(step: int, setbacks: int) -> Outcome:

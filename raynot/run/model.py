@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from raynot.config.job import Job
@@ -23,6 +23,7 @@ from raynot.data.table import Rows, Table
 from raynot.errors import InputError
 from raynot.evaluation.assess import Assessment, assess
 from raynot.run.build import build_maps, build_trunk
+from raynot.storage import Place
 
 FORMAT_VERSION = 1
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
@@ -116,7 +117,8 @@ class Model:
             raise InputError(f"Row {row} of {table.origin} is too far from the training data.")
         return moved
 
-    def save(self, folder: Path) -> None:
+    def files(self, folder: str) -> dict[str, bytes]:
+        """What a model folder holds. The description comes last, and marks it as whole."""
         scaling = self.transport.scaling
         description = {
             "format_version": FORMAT_VERSION,
@@ -129,17 +131,20 @@ class Model:
             },
         }
         weights = self.transport.maps.state_dict() | {"linear": self.transport.linear}
-        folder.mkdir(parents=True, exist_ok=True)
-        save_file({k: v.cpu().clone().contiguous() for k, v in weights.items()}, folder / WEIGHTS)
-        (folder / DESCRIPTION).write_text(json.dumps(description, indent=2), encoding="utf-8")
+        return {
+            f"{folder}/{WEIGHTS}": save(
+                {k: v.cpu().clone().contiguous() for k, v in weights.items()}
+            ),
+            f"{folder}/{DESCRIPTION}": json.dumps(description, indent=2).encode(),
+        }
 
     @classmethod
-    def load(cls, folder: Path, own_map: nn.Module | None = None) -> "Model":
+    def load(cls, folder: Place, own_map: nn.Module | None = None) -> "Model":
         """Open a model folder, or the run folder that holds one. No code in it is run."""
         if (folder / "model" / DESCRIPTION).is_file():
             folder = folder / "model"
         if not (folder / DESCRIPTION).is_file():
-            raise InputError(f"{folder.absolute()} is not a model: it has no {DESCRIPTION}.")
+            raise InputError(f"{folder} is not a model: it has no {DESCRIPTION}.")
         try:
             return cls.read(folder, own_map)
         except InputError:
@@ -148,7 +153,7 @@ class Model:
             raise InputError(f"The model in {folder} is damaged: {error!r}") from error
 
     @classmethod
-    def read(cls, folder: Path, own_map: nn.Module | None) -> "Model":
+    def read(cls, folder: Place, own_map: nn.Module | None) -> "Model":
         description = json.loads((folder / DESCRIPTION).read_bytes())
         if description["format_version"] > FORMAT_VERSION:
             raise InputError(f"{folder} was saved by a newer raynot. Upgrade to open it.")
@@ -158,7 +163,7 @@ class Model:
                 "Pass raynot.load(path, map=network) for a model trained with your own networks, "
                 "and only for one."
             )
-        weights, stored = load_file(folder / WEIGHTS), description["scaling"]
+        weights, stored = load((folder / WEIGHTS).read_bytes()), description["scaling"]
         linear = weights.pop("linear")
         with torch.random.fork_rng(devices=[]):
             fit = GaussianFit.standard(len(linear))

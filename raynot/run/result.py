@@ -2,20 +2,20 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 
 from torch import nn
 
-from raynot.run.folder import RunFolder
-from raynot.run.loop import Outcome, Report, Status
+from raynot.run.folder import HISTORY, RESULT, WHEN, RunFolder
 from raynot.run.model import Model
+from raynot.run.report import Outcome, Report, Status
+from raynot.storage import Place
 
 
 @dataclass(frozen=True)
 class Result:
     """The fields of result.json, and the run's folder."""
 
-    folder: Path
+    folder: Place
     status: Status
     verdict: str
     step: int
@@ -26,6 +26,15 @@ class Result:
     baselines: dict[str, float] = field(default_factory=dict)
     exact: dict[str, float] = field(default_factory=dict)
     own_map: nn.Module | None = field(default=None, repr=False, kw_only=True)
+
+    @classmethod
+    def read(cls, folder: RunFolder, own_map: nn.Module | None = None) -> "Result | None":
+        fields = folder.read_json(RESULT)
+        return cls(folder.path, **fields, own_map=own_map) if fields else None
+
+    def write(self) -> None:
+        fields = {k: v for k, v in vars(self).items() if k not in ("folder", "own_map", "model")}
+        RunFolder(self.folder).write_json(RESULT, fields)
 
     @cached_property
     def model(self) -> Model:
@@ -41,37 +50,39 @@ class Result:
 
 
 class Record:
-    """Gathers a run's reports, and writes its history and result however it ends."""
+    """Writes a run's reports to its folder, and its result however it ends."""
 
-    def __init__(self, folder: RunFolder, own_map: nn.Module | None) -> None:
-        self.folder, self.own_map = folder, own_map
-        self.last = Report(0, 0.0, 0.0)
-        self.history: list[dict[str, float]] = []
+    def __init__(self, folder: RunFolder, keep: int = 1) -> None:
+        self.folder, self.keep = folder, keep
+        self.history = folder.history()
+        last = self.history[-1] if self.history else {"step": 0, "seconds": 0.0}
+        self.step, self.seconds = int(last["step"]), last["seconds"]
 
     def add(self, report: Report) -> None:
-        self.last = report
+        self.step, self.seconds = report.step, report.seconds
+        # A run that resumes goes back in time, and what came after is to be done again.
+        undone = report.step if report.metrics else report.step + 1
+        self.history = [row for row in self.history if row["step"] < undone]
         if report.metrics:
-            self.history.append({"step": report.step, "seconds": report.seconds} | report.metrics)
+            self.history.append({key: getattr(report, key) for key in WHEN} | report.metrics)
+        if report.checkpoint:
+            self.write_history()
+            self.folder.add_checkpoint(report.step, report.checkpoint, self.keep)
+        for name, content in report.files.items():
+            self.folder.write(name, content)
 
-    def close(self, outcome: Outcome, mlflow_run_id: str | None) -> Result:
+    def write_history(self) -> None:
+        self.folder.write_table(HISTORY, self.history, WHEN)
+
+    def result(self, outcome: Outcome, mlflow_run_id: str | None) -> Result:
         scores = outcome.assessment
-        result = Result(
+        return Result(
             self.folder.path,
             outcome.status,
             outcome.message,
-            self.last.step,
+            self.step,
             outcome.kept_step,
-            self.last.seconds,
+            self.seconds,
             mlflow_run_id,
             *((scores.metrics, scores.baselines, scores.exact) if scores else ()),
-            own_map=self.own_map,
         )
-        fields = {k: v for k, v in vars(result).items() if k not in ("folder", "own_map")}
-        self.folder.write_result(fields, self.history)
-        return result
-
-
-def interrupted(error: BaseException) -> Outcome:
-    if isinstance(error, KeyboardInterrupt | SystemExit):
-        return Outcome("stopped", "Stopped before the end.")
-    return Outcome("failed", f"Failed with {type(error).__name__}: {error}")

@@ -16,6 +16,7 @@ from raynot.data.files import as_table
 from raynot.data.table import listing
 from raynot.errors import InputError
 from raynot.run.build import Networks, Task
+from raynot.storage import Remote, locate
 
 
 def make_task(
@@ -24,8 +25,12 @@ def make_task(
     target: Any = None,
     networks: Networks | None = None,
     cost: GroundCost | Cost | None = None,
+    loaded: dict[object, Dataset] | None = None,
 ) -> Task:
-    """`source` and `target` take the place of the data that the settings name, when given."""
+    """`source` and `target` take the place of the data that the settings name, when given.
+
+    Tasks that are given one `loaded` share their data.
+    """
     replaces_problem = source is not None and target is not None
     settings = {
         key: value
@@ -34,7 +39,7 @@ def make_task(
     }
     for key, side in (("data.source", source), ("data.target", target)):
         if side is not None:
-            settings[key] = side if isinstance(side, str | Path) else None
+            settings[key] = side if isinstance(side, str | Path | Remote) else None
     if networks is not None:
         settings["networks.form"] = "custom"
     if cost is not None:
@@ -42,7 +47,9 @@ def make_task(
     draft = resolve(settings)
     if draft.networks.form == "custom" and networks is None:
         raise InputError("networks.form is custom, so pass raynot.fit(..., networks=...).")
-    data = load_data(draft, source, target)
+    loaded = {} if loaded is None else loaded
+    if (data := loaded.get((draft.data, draft.problem))) is None:
+        data = loaded[draft.data, draft.problem] = load_data(draft, source, target)
     settings["name"] = settings.get("name") or default_name(draft)
     job = resolve(settings, data.dim, data.rows)
     task = Task(job, data, job.cost.build(cost), networks)
@@ -103,7 +110,7 @@ def load_data(job: Job, source: Any, target: Any) -> Dataset:
 
 def default_name(job: Job) -> str:
     if job.data.source and job.data.target:
-        return as_name(f"{job.data.source.stem}-to-{job.data.target.stem}")
+        return as_name(f"{locate(job.data.source).stem}-to-{locate(job.data.target).stem}")
     return job.problem.kind if job.problem else "run"
 
 

@@ -12,6 +12,7 @@ from raynot.core.solver import Solver
 from raynot.core.transport import push
 from raynot.data.dataset import Dataset, tensor
 from raynot.evaluation.distance import EnergyDistance
+from raynot.run.report import DISTANCE, DIVERSITY
 
 # Output this many times wider than both the target and the untrained map's has blown up.
 BLOWN_WIDTH = 3.0
@@ -48,9 +49,15 @@ class Validator:
             return None
         spread = float(variance(draws).mean()) if draws.shape[1] > 1 else 0.0
         return {
-            "validation/energy_distance": self.scale * distance,
-            "validation/diversity": spread / self.x[0].numel(),
+            DISTANCE: self.scale * distance,
+            DIVERSITY: spread / self.x[0].numel(),
         }
+
+
+def validation_noise(data: Dataset) -> float:
+    """The standard deviation of a perfect map's score."""
+    distance = EnergyDistance(tensor(data.target.validation))
+    return data.scaling.scale * distance.noise(len(data.source.validation))
 
 
 def width(points: Tensor) -> float:

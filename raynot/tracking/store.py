@@ -2,37 +2,86 @@
 
 import os
 import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn, TypeGuard
 
 from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
 from sqlalchemy import URL
+from sqlalchemy.exc import SQLAlchemyError
 
 from raynot.errors import InputError
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
+from raynot.storage import without_secrets
 
 DATABASE, ARTIFACTS = "mlflow.db", "mlflow-artifacts"
+OUTAGES = (MlflowException, SQLAlchemyError, OSError)
+PATIENCE_SECONDS = 60.0
 
 
 def local_uri(runs: Path) -> str:
     return URL.create("sqlite", database=str(runs.resolve() / DATABASE)).render_as_string()
 
 
-def open_experiment(runs: Path, name: str) -> tuple["MlflowClient", str]:
-    """A client, and the id of the experiment, which is made if it is new."""
-    from mlflow import MlflowClient  # Takes seconds, which `raynot ui` need not wait for twice.
+class Store:
+    """A client, the id of an experiment, and a thread that sends while training goes on."""
 
-    given = os.environ.get("MLFLOW_TRACKING_URI")
-    served = given is not None and given.startswith(("http", "databricks"))
-    # Processes that create one SQLite store at the same time ruin it.
-    with FileLock(runs / f"{DATABASE}.lock"):
-        client = MlflowClient(given or local_uri(runs))
-        if experiment := client.get_experiment_by_name(name):
-            return client, experiment.experiment_id
-        location = None if served else (runs.resolve() / ARTIFACTS).as_uri()
-        return client, client.create_experiment(name, location)
+    def __init__(self, runs: Path, experiment: str | None = None, given: str | None = None) -> None:
+        given = given or os.environ.get("MLFLOW_TRACKING_URI")
+        self.sender = ThreadPoolExecutor(1)
+        self.owed: list[tuple[Callable[[], bool], Future[bool]]] = []
+        served = given is not None and given.startswith(("http", "databricks"))
+        # Processes that create one SQLite store at the same time ruin it.
+        database = Path(given.removeprefix("sqlite:///")) if is_sqlite(given) else runs / DATABASE
+        with answering(given or str(database)), FileLock(f"{database}.lock"):
+            self.client = MlflowClient(given or local_uri(runs))
+            location = None if served else (database.parent.resolve() / ARTIFACTS).as_uri()
+            self.experiment = self.open_experiment(experiment, location) if experiment else ""
+
+    def open_experiment(self, name: str, location: str | None) -> str:
+        if (experiment := self.client.get_experiment_by_name(name)) is None:
+            with suppress(MlflowException):  # Another machine may have been quicker.
+                return self.client.create_experiment(name, location)
+            experiment = self.client.get_experiment_by_name(name)
+        if experiment is None or experiment.lifecycle_stage != "active":
+            raise InputError(f"MLflow cannot use the experiment {name!r}. Was it deleted?")
+        return str(experiment.experiment_id)
+
+    def owe(self, attempt: Callable[[], bool]) -> None:
+        """Make the attempt in the background, and again in `finish` if it fails."""
+        self.owed.append((attempt, self.sender.submit(attempt)))
+
+    def finish(self, patience: float) -> bool:
+        """Whether MLflow has everything, after waiting out an outage of up to `patience` s."""
+        owed, self.owed = [attempt for attempt, first in self.owed if not first.result()], []
+        deadline = time.monotonic() + patience
+        while owed and time.monotonic() < deadline:
+            time.sleep(0 if (sent := owed[0]()) else 1)
+            owed = owed[sent:]
+        return not owed
+
+
+def is_sqlite(uri: str | None) -> TypeGuard[str]:
+    return uri is not None and uri.startswith("sqlite:///")
+
+
+@contextmanager
+def answering(where: str) -> Iterator[None]:
+    try:
+        yield
+    except OUTAGES as error:
+        message = f"MLflow at {where} does not answer (MLFLOW_TRACKING_URI): {error}"
+        raise InputError(without_secrets(message)[:600]) from None
+
+
+def check_server() -> None:
+    if (given := os.environ.get("MLFLOW_TRACKING_URI")) and not is_sqlite(given):
+        with answering(given):
+            MlflowClient(given).search_experiments(max_results=1)
 
 
 def serve(runs: Path, port: int) -> NoReturn:

@@ -1,0 +1,1 @@
+"""Sweeps and ablations, apart from where they run: trials, their ranking, and summaries."""

@@ -1,0 +1,250 @@
+"""Which trials a study runs, in what order, and what it makes of them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol
+
+from raynot import storage
+from raynot.config.dotted import Settings
+from raynot.config.resolve import resolve
+from raynot.config.space import Ablation, Space, Sweep, describe, overridden
+from raynot.run.build import Task
+from raynot.run.folder import Row, RunFolder
+from raynot.run.loop import earliest_kept
+from raynot.run.report import BEST_DISTANCE, DISTANCE, DIVERSITY, Report
+from raynot.run.result import Result
+from raynot.run.validation import validation_noise
+from raynot.study import figures
+from raynot.study.ranking import RUNGS, EarlyStopping, Ranking, rung_at
+from raynot.study.summary import Summary, estimate, grouped
+from raynot.study.trial import Trial, read_trials
+
+MakeTask = Callable[[Settings], Task]
+RERUN_METRICS = ("energy_distance", "baseline/floor", "diversity", "transport_cost", "objective")
+
+
+class Proposer(Protocol):
+    def ask(self, number: int) -> Settings: ...
+    def tell(self, trial: Trial) -> None: ...
+    def export(self, path: Path, trials: list[Trial]) -> dict[str, dict[str, float]]: ...
+
+
+@dataclass(frozen=True)
+class Errand:
+    """A trial to run. A rerun of a winner is no trial of the study's, and gets no MLflow run."""
+
+    trial: Trial
+    task: Task
+    is_rerun: bool = False
+
+
+class Plan:
+    def __init__(self, space: Space, folder: RunFolder, make_task: MakeTask) -> None:
+        self.space, self.folder, self.make_task = space, folder, make_task
+        self.trials = {trial.number: trial for trial in read_trials(folder.path / "trials")}
+
+    @property
+    def size(self) -> int:
+        """How many trials there are to be."""
+        raise NotImplementedError
+
+    def stages(self) -> Iterator[Iterator[Errand]]:
+        """Each stage begins when the one before has ended."""
+        raise NotImplementedError
+
+    def conclude(self) -> Summary:
+        """Write the study's own files."""
+        raise NotImplementedError
+
+    def milestones(self, task: Task) -> tuple[float, ...]:
+        return ()
+
+    def stops(self, errand: Errand, report: Report) -> bool:
+        return False
+
+    def learn(self, errand: Errand) -> None:
+        """The errand's trial has ended."""
+
+    def winners(self) -> list[Result]:
+        return []
+
+    def unfinished(self, choose: Callable[[int], tuple[str, Settings]]) -> Iterator[Trial]:
+        for number in range(self.size):
+            if number not in self.trials:
+                folder = RunFolder(self.folder.path / "trials" / f"{number:03}")
+                self.trials[number] = Trial(folder, number, *choose(number))
+            if not self.trials[number].is_done:
+                yield self.trials[number]
+
+    def ended(self) -> list[Trial]:
+        return [trial for _, trial in sorted(self.trials.items()) if trial.result]
+
+    def rows(self) -> list[Row]:
+        return [trial.row() for trial in self.ended()]
+
+    def headline(self) -> dict[str, float]:
+        """The metrics of the study's own MLflow run."""
+        bests = (trial.history[-1].get(BEST_DISTANCE) for trial in self.finished())
+        best = [value for value in bests if value is not None]
+        return {"finished_trials": len(self.finished())} | (
+            {BEST_DISTANCE: min(best)} if best else {}
+        )
+
+    def finished(self) -> list[Trial]:
+        return [trial for trial in self.ended() if trial.status == "finished"]
+
+    def task(self, trial: Trial, changes: Settings) -> Task:
+        named = {"name": f"{self.space.name}-{trial.number:03}"}
+        return self.make_task(overridden(self.space.job, trial.choice) | changes | named)
+
+
+class AblationPlan(Plan):
+    def __init__(self, ablation: Ablation, folder: RunFolder, make_task: MakeTask) -> None:
+        super().__init__(ablation, folder, make_task)
+        self.ablation, self.cases = ablation, list(ablation.cases())
+
+    @property
+    def size(self) -> int:
+        whole = len(self.cases) * self.ablation.seeds
+        return min(whole, self.ablation.trials or whole)
+
+    def stages(self) -> Iterator[Iterator[Errand]]:
+        """Every case has its first seed before any has its second."""
+        first, count = self.ablation.job.get("seed", 0), len(self.cases)
+        yield (
+            Errand(trial, self.task(trial, {"seed": (first + trial.number // count) % 2**32}))
+            for trial in self.unfinished(lambda number: self.cases[number % count])
+        )
+
+    def conclude(self) -> Summary:
+        trials, metrics = self.ended(), self.ablation.figure.metrics
+        if self.finished():
+            self.folder.write("figures/ablation.png", figures.draw_ablation(self.ablation, trials))
+        columns = tuple(name for metric in metrics for name in (metric, f"exact/{metric}"))
+        title = "Mean ± standard deviation over seeds, on the test rows"
+        return Summary(title, grouped(trials, lambda trial: trial.label), columns)
+
+
+class SweepPlan(Plan):
+    def __init__(
+        self,
+        sweep: Sweep,
+        folder: RunFolder,
+        make_task: MakeTask,
+        make_search: Callable[[Ranking, list[Trial]], Proposer],
+    ) -> None:
+        super().__init__(sweep, folder, make_task)
+        self.sweep, self.ranking, self.stopping = sweep, Ranking(sweep), EarlyStopping()
+        self.search = make_search(self.ranking, list(self.trials.values()))
+        self.reruns: dict[int, list[Trial]] = {}
+        data = make_task(overridden(sweep.job, next(sweep.corners()))).data
+        self.searched, self.noise = data.without_test_rows(), validation_noise(data)
+        for trial in self.trials.values():
+            for row in trial.history if trial.is_done else ():
+                self.judge(trial, row["progress"], row)
+
+    @property
+    def size(self) -> int:
+        return self.sweep.trials
+
+    def stages(self) -> Iterator[Iterator[Errand]]:
+        def choose(number: int) -> tuple[str, Settings]:
+            return describe(choice := self.search.ask(number)), choice
+
+        yield (
+            Errand(trial, replace(self.fair_task(trial, {}), data=self.searched, brief=True))
+            for trial in self.unfinished(choose)
+        )
+        yield (e for winner in self.ranking.winners(self.ended()) for e in self.rerun(winner))
+
+    def fair_task(self, trial: Trial, changes: Settings) -> Task:
+        """Every trial gets the base job's number of updates, whatever its inner steps.
+
+        A step is `inner_steps` updates of the map and one of the potential.
+        """
+        if "solver.inner_steps" in trial.choice and "solver.steps" not in trial.choice:
+            inner, data = trial.choice["solver.inner_steps"], self.searched
+            usual = {"solver.inner_steps": self.sweep.job.get("solver.inner_steps", 2)}
+            base = resolve(
+                overridden(self.sweep.job, trial.choice | usual), data.dim, data.rows
+            ).solver
+            if base.steps:
+                steps = base.steps * (base.inner_steps + 1) / (inner + 1)
+                changes = changes | {"solver.steps": max(1, round(steps))}
+            if "solver.method" not in self.sweep.job | trial.choice:
+                changes = changes | {"solver.method": "maximin"}
+        return self.task(trial, changes)
+
+    def rerun(self, winner: Trial) -> Iterator[Errand]:
+        """On fresh seeds, and scored on the test rows, which the search never saw."""
+        self.reruns[winner.number] = []
+        for offset in range(1, self.sweep.reruns + 1):
+            seed = (winner.settings["seed"] + offset) % 2**32
+            folder = RunFolder(self.folder.path / "reruns" / f"{winner.number:03}-seed-{seed}")
+            again = Trial.read(folder) or Trial(folder, winner.number, winner.label, winner.choice)
+            self.reruns[winner.number].append(again)
+            if not again.is_done:
+                yield Errand(again, self.fair_task(again, {"seed": seed}), is_rerun=True)
+
+    def milestones(self, task: Task) -> tuple[float, ...]:
+        settled = earliest_kept(task.job.solver)
+        stoppable = task.brief and self.sweep.early_stopping
+        return tuple(settled + share * (1 - settled) for share in RUNGS) if stoppable else ()
+
+    def stops(self, errand: Errand, report: Report) -> bool:
+        stoppable = self.sweep.early_stopping and not errand.is_rerun
+        return stoppable and self.judge(errand.trial, report.progress, report.metrics)
+
+    def judge(self, trial: Trial, progress: float, metrics: dict[str, float]) -> bool:
+        if DISTANCE not in metrics:
+            return False
+        score = self.ranking.score(metrics[DISTANCE], metrics[DIVERSITY])
+        rung = rung_at(progress, trial.settled_at)
+        return rung > 0 and self.stopping.stops(trial.number, rung, score, self.noise)
+
+    def learn(self, errand: Errand) -> None:
+        if not errand.is_rerun:
+            self.search.tell(errand.trial)
+
+    def first_reruns(self) -> dict[int, Result]:
+        """Not the best rerun: to choose among them would spend the test rows."""
+        return {
+            number: finished[0]
+            for number, runs in self.reruns.items()
+            if (finished := [run.result for run in runs if run.result and run.status == "finished"])
+        }
+
+    def winners(self) -> list[Result]:
+        return list(self.first_reruns().values())
+
+    def rows(self) -> list[Row]:
+        best = [trial.number for trial in self.ranking.best(self.ended())]
+        return [
+            row | {"best": row["trial"] in best, "winner": row["trial"] in self.first_reruns()}
+            for row in super().rows()
+        ]
+
+    def headline(self) -> dict[str, float]:
+        first = next(iter(self.reruns.values()), [])
+        found = {
+            f"winner/{name}": estimate(first, name) for name in ("energy_distance", "diversity")
+        }
+        return super().headline() | {name: e.mean for name, e in found.items() if e}
+
+    def conclude(self) -> Summary:
+        trials, folder = self.ended(), self.folder
+        with storage.replacing(folder.path / "optuna.db") as path:
+            importances = self.search.export(path, trials)
+        if importances:
+            folder.write("figures/importances.png", figures.draw_importances(importances))
+        if best := self.ranking.best(trials):
+            winners = self.ranking.winners(trials)
+            folder.write("figures/front.png", figures.draw_front(trials, best, winners))
+        storage.remove(folder.path / "winners")  # Only copies: the reruns stay.
+        for number, result in self.first_reruns().items():
+            for name in ("job.yaml", "model", "figures"):
+                storage.copy(result.folder / name, folder.path / "winners" / f"{number:03}" / name)
+        groups = {f"trial {n}: {runs[0].label}": runs for n, runs in self.reruns.items()}
+        title = "The winners, run again on fresh seeds and scored on rows that the search never saw"
+        return Summary(title, groups, RERUN_METRICS)

@@ -1,0 +1,19 @@
+# raynot ablate: from rewarding the spread of draws to punishing it, with and without a Monge map.
+seeds: 2
+job:
+  noise: {dim: 4}
+  solver: {steps: 1200}
+arms:
+  weak 1: {cost.kind: weak, cost.gamma: 1}
+  weak 0.5: {cost.kind: weak, cost.gamma: 0.5}
+  strong: {cost.kind: strong}
+  penalty 1: {cost.kind: variance_penalty, cost.gamma: 1}
+  penalty 10: {cost.kind: variance_penalty, cost.gamma: 10}
+  penalty 100: {cost.kind: variance_penalty, cost.gamma: 100}
+grid:
+  problem.kind: [gaussians, atoms_to_circles]
+figure:
+  x: penalty
+  log_x: true
+  rows: problem.kind
+  metrics: [objective, conditional_variance, energy_distance, l2_uvp]
