@@ -7,7 +7,7 @@ demo: install
 	$(BIN)/raynot train jobs/demo.yaml
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -3,12 +3,13 @@
 import argparse
 import json
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 from common import public_data, timed_raynot
 
-from raynot.data.files import read_table
+from raynot.data.files import open_data
 
 PAIRS = {
     "single cells": "single-cell/full_cite_pcas_50_day_{}.npy 2 4",
@@ -44,7 +45,9 @@ def main() -> None:
             for case in list(CHANGES)[: 2 if name == "CyTOF" else 1]:
                 changed = [Path(scratch, f"{side}.npy") for side in sides]
                 for old, new in zip(files, changed, strict=True):
-                    np.save(new, CHANGES[case](read_table(old).rows().astype(float)))
+                    np.save(
+                        new, CHANGES[case](open_data(ExitStack(), old, name).rows().astype(float))
+                    )
                 report(name, case, changed, next(folders))
             for seed in range(1, 1 + options.splits * (name == "single cells")):
                 report(name, f"split {seed}", files, next(folders), f"data.seed={seed}")

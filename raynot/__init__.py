@@ -6,22 +6,34 @@ from typing import TYPE_CHECKING, Any
 from raynot.errors import InputError
 
 if TYPE_CHECKING:
-    from raynot.api import ablate, fit, load, sweep
+    from raynot.api import ablate, apply, fit, load, sweep
     from raynot.core.costs import Cost
-    from raynot.run.build import Networks
     from raynot.run.model import Model
+    from raynot.run.networks import Networks
     from raynot.run.result import Result
 
-__all__ = ["Cost", "InputError", "Model", "Networks", "Result", "ablate", "fit", "load", "sweep"]
+__all__ = [
+    "Cost",
+    "InputError",
+    "Model",
+    "Networks",
+    "Result",
+    "ablate",
+    "apply",
+    "fit",
+    "load",
+    "sweep",
+]
 
 # Imported on first use, so that `raynot --help` does not wait for torch.
 HOMES = {
     "Cost": "raynot.core.costs",
     "Model": "raynot.run.model",
-    "Networks": "raynot.run.build",
+    "Networks": "raynot.run.networks",
     "Result": "raynot.run.result",
     "ablate": "raynot.api",
     "sweep": "raynot.api",
+    "apply": "raynot.api",
     "fit": "raynot.api",
     "load": "raynot.api",
 }

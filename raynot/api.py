@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,20 +10,25 @@ from typing import TYPE_CHECKING, Any
 from torch import nn
 
 from raynot.config.dotted import Settings, flatten, read_tree
+from raynot.config.resolve import resolve
 from raynot.config.space import Ablation, AnySpace, Sweep, read_space
 from raynot.core.costs import Cost, GroundCost
 from raynot.launch.run import Watcher, launch
-from raynot.run.build import Networks
-from raynot.run.model import Model
+from raynot.run import apply as applying
+from raynot.run.claim import lasting
+from raynot.run.model import Model, Request
+from raynot.run.networks import Networks
 from raynot.run.result import Result
 from raynot.run.task import as_name, make_task
-from raynot.storage import locate
+from raynot.storage import Place, locate, walk
 
 if TYPE_CHECKING:
     from raynot.launch.study import Study
     from raynot.study.summary import StudyResult
 
 PathLike = str | os.PathLike[str]
+
+SPREAD_FROM_BYTES = 2**28
 
 
 def fit(
@@ -85,6 +91,38 @@ def ablate(
 def load(path: PathLike, map: nn.Module | None = None) -> Model:
     """Open a saved model. If it was trained with your own networks, pass a fresh `map`."""
     return Model.load(locate(path), map)
+
+
+def apply(
+    model: Model,
+    source: PathLike,
+    out: PathLike,
+    *,
+    draws: int | None = None,
+    mean: bool = False,
+    seed: int = 0,
+    time: float = 1.0,
+    keep_missing: bool = False,
+    address: str | None = None,
+) -> Place:
+    """Stream a file or a folder through a model, as `raynot apply` does. Returns where it wrote."""
+    request, place = Request(draws, mean, seed, time, keep_missing), lasting(locate(out))
+    with ExitStack() as stack:
+        mover = applying.move_here
+        if address or (os.environ.get("RAY_ADDRESS") and is_large(locate(source), request)):
+            from raynot.distributed.cluster import connect
+            from raynot.distributed.spread import move_on_cluster as mover
+
+            stack.enter_context(
+                connect(resolve({"cluster.address": address, "cluster.device": "cpu"}).cluster, {})
+            )
+        applying.apply(model, source, place, request, mover)
+    return place
+
+
+def is_large(source: Place, request: Request) -> bool:
+    size = sum(entry.size for entry in walk(source))
+    return size * (request.draws or 1) >= SPREAD_FROM_BYTES
 
 
 def as_tree(given: Mapping[str, Any] | PathLike | None) -> Settings:

@@ -9,13 +9,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
+from filelock import FileLock
+from platformdirs import user_cache_path
 from pyarrow import ArrowException, fs
 
 from raynot.errors import InputError
 
 PARTIAL = ".partial-"
+HIDDEN = re.compile(r"(^|/)(\.|__MACOSX/|_temporary/)")
 USER_INFO = re.compile(r"(?<=://)[^\s@'\"]*@")
 SECRET_OPTION = re.compile(r"(?i)(?<=[?&])([\w-]*(?:key|token|secret|password|sig)\w*)=[^&\s]*")
 
@@ -115,6 +119,33 @@ def locate(given: "str | os.PathLike[str] | Remote") -> Place:
 
 def children(folder: Place) -> list[Place]:
     return sorted(folder.iterdir(), key=str) if folder.is_dir() else []
+
+
+class Entry(NamedTuple):
+    name: str  # relative to the folder
+    size: int
+    modified: int | None
+
+
+def walk(place: Place) -> list[Entry]:
+    """The files under a folder by name, less hidden ones. A file gives itself, without a name."""
+    local = isinstance(place, Path)
+    system, key = (fs.LocalFileSystem(), str(place)) if local else (place.system, place.key)  # type: ignore[union-attr]
+    under = fs.FileSelector(key, recursive=True) if place.is_dir() else [key]
+    files = (info for info in system.get_file_info(under) if info.is_file)
+    entries = (Entry(info.path[len(key) + 1 :], info.size, info.mtime_ns) for info in files)
+    return sorted(entry for entry in entries if not HIDDEN.search(entry.name))
+
+
+def cache() -> Path:
+    """Where this machine keeps downloads and decoded images. It is always safe to delete."""
+    folder = Path(os.environ.get("RAYNOT_CACHE") or user_cache_path("raynot"))
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+def cache_lock(name: str) -> FileLock:
+    return FileLock(cache() / f"{name}.lock")
 
 
 @contextmanager

@@ -1,11 +1,20 @@
+import json
 import os
+import shutil
+import signal
+import socket
 import subprocess
 import sys
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.parquet
 import pytest
 import torch
 from hypothesis import settings
@@ -28,6 +37,8 @@ for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
 # A second thread gains these small networks little, and on a busy machine it stalls the first.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+# Left at a low priority, Ray's workers starve beside the other tests.
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 
 
 def command(*arguments):
@@ -36,6 +47,65 @@ def command(*arguments):
 
 def cli(*arguments, **options):
     return subprocess.run(command(*arguments), capture_output=True, text=True, **options)
+
+
+@contextmanager
+def background(arguments, **options):
+    """A process that is gone afterwards, with all that it started."""
+    process = subprocess.Popen(
+        list(map(str, arguments)), start_new_session=True, text=True, **options
+    )
+    try:
+        yield process
+    finally:
+        kill(process)
+
+
+def kill(process):
+    family = []
+    with suppress(psutil.Error):
+        family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
+    for member in family if process.poll() is None else ():
+        with suppress(psutil.Error):
+            member.send_signal(signal.SIGKILL)
+    process.wait()
+
+
+def until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.1)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def fetch(url):
+    with suppress(OSError):
+        return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url).read()
+
+
+@contextmanager
+def mlflow_ui(folder, port):
+    with background(command("ui", folder, "--port", port), stderr=subprocess.DEVNULL):
+        until(lambda: fetch(f"http://127.0.0.1:{port}/health"))
+        yield f"http://127.0.0.1:{port}"
+
+
+def result_of(folder):
+    return json.loads((folder / "result.json").read_text())
+
+
+def can_isolate():
+    tools = all(shutil.which(tool) for tool in ("unshare", "nsenter", "strace", "ip"))
+    return tools and subprocess.run(["unshare", "-rnm", "true"]).returncode == 0
+
+
+isolating = pytest.mark.skipif(not can_isolate(), reason="needs unshare, nsenter, strace and ip")
 
 
 def sets(settings):
@@ -67,6 +137,20 @@ def mlflow_runs(folder):
 
     client = MlflowClient(local_uri(folder))
     return client, client.search_runs([client.get_experiment_by_name("raynot").experiment_id])
+
+
+def assert_history_is_mirrored(folder):
+    """MLflow holds each check of metrics.parquet once, and no other."""
+    client, name = mlflow_runs(folder.parent)[0], "validation/energy_distance"
+    logged = client.get_metric_history(result_of(folder)["mlflow_run_id"], name)
+    history = pyarrow.parquet.read_table(folder / "metrics.parquet").to_pydict()
+    assert len(history["step"]) == 26
+    assert sorted(point.step for point in logged) == history["step"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["RAYNOT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(autouse=True)

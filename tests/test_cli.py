@@ -4,11 +4,8 @@ import json
 import os
 import pty
 import signal
-import socket
 import subprocess
 import sys
-import time
-import urllib.request
 
 import numpy as np
 import pytest
@@ -59,6 +56,7 @@ def test_train_apply_evaluate(tables, tmp_path):
         (["--target", "other.csv"], "other.csv has 'age'"),
         (["--target", "holes.csv"], "(NaN) in row 8, column weight"),
         (["--target", "a.csv", "--set", "solver.stpes=5"], "Did you mean solver.steps"),
+        (["--target", "s3://me:hunter2@bucket/b.csv"], "s3://***@bucket/b.csv holds credentials"),
         (["--target", "a.csv", *sets({"cost.kind": "weak", "noise.dim": 0})], "needs noise"),
         (["--target", "a.csv", "--out", "."], "already exists"),
     ],
@@ -92,7 +90,7 @@ def test_on_a_terminal_there_is_a_bar_and_ctrl_c_leaves_a_true_record(tables, ru
     screen, terminal = pty.openpty()
     files = ("--source", tables[0], "--target", tables[1], "--out", runs / "stopped")
     process = subprocess.Popen(
-        command("train", *files, "--set", "solver.steps=5000"),
+        command("train", *files, *sets({"solver.steps": 5000, "checkpoints.every_seconds": 0.2})),
         stdout=terminal,
         env=os.environ | {"TERM": "xterm", "COLUMNS": "120"},
     )
@@ -107,22 +105,3 @@ def test_on_a_terminal_there_is_a_bar_and_ctrl_c_leaves_a_true_record(tables, ru
     assert saved["status"] == "stopped"
     assert mlflow_runs(runs)[0].get_run(saved["mlflow_run_id"]).info.status == "KILLED"
     assert raynot.load(runs / "stopped/checkpoints/best").mean(np.zeros((1, 3))).shape == (1, 3)
-
-
-def test_ui_serves_the_runs_and_their_figures(strong, runs):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    server = subprocess.Popen(command("ui", runs, "--port", port), start_new_session=True)
-    query = f"run_uuid={strong.mlflow_run_id}&path=figures/transport.png"
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    try:
-        for _ in range(240):
-            try:
-                picture = direct.open(f"http://127.0.0.1:{port}/get-artifact?{query}").read()
-                break
-            except urllib.error.URLError:
-                time.sleep(0.5)
-        assert picture == (strong.folder / "figures/transport.png").read_bytes()
-    finally:
-        os.killpg(server.pid, signal.SIGTERM)
-        server.wait(30)

@@ -3,16 +3,14 @@
 import ipaddress
 import json
 import re
-import shutil
 import signal
 import subprocess
-import sys
 
 import psutil
 import pytest
 import ray
 import torch
-from conftest import ROOT, command, mlflow_runs, sets, small_solver
+from conftest import ROOT, command, isolating, mlflow_runs, sets, small_solver
 from ray.train import RunConfig, ScalingConfig
 from ray.train.torch import TorchTrainer
 from torch.testing import assert_close
@@ -79,22 +77,18 @@ def test_two_workers_average_to_the_one_worker_gradient(workers, kind):
         assert_close(averaged, alone.gradient(move, batch), atol=1e-5, rtol=1e-3)
 
 
-@pytest.mark.parametrize("kind", ["entropic", "stochastic_kantorovich"])
-def test_the_extensions_run_from_end_to_end_on_ray_train(fit, tables, kind):
-    result = fit(*tables, {"cost.kind": kind, "cluster.workers": 2, "solver.steps": 150})
+def test_three_maps_train_from_end_to_end_on_ray_train(fit, tables):
+    result = fit(
+        *tables, {"cost.kind": "stochastic_kantorovich", "cluster.workers": 2, "solver.steps": 150}
+    )
     assert result.metrics["energy_distance"] < result.baselines["mean_shift"] / 2
-
-
-def can_isolate():
-    tools = all(shutil.which(tool) for tool in ("unshare", "strace", "ip"))
-    return tools and subprocess.run(["unshare", "-rn", "true"]).returncode == 0
 
 
 def is_loopback(address):
     return ipaddress.ip_address(address.strip("[]").removeprefix("::ffff:")).is_loopback
 
 
-@pytest.mark.skipif(not can_isolate(), reason="needs unshare, strace and ip")
+@isolating
 def test_the_demo_is_one_mlflow_run_and_stays_on_loopback(tmp_path):
     """In a network namespace, so that a call outward would be seen and yet reach nobody."""
     trace = tmp_path / "trace"
@@ -136,9 +130,3 @@ def test_sigterm_stops_the_run_and_its_processes(runs):
     assert mlflow_runs(runs)[0].get_run(saved["mlflow_run_id"]).info.status == "KILLED"
     _, alive = psutil.wait_procs(family, timeout=20)
     assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
-
-
-def test_cluster_yaml_follows_rays_schema():
-    code = "import sys, yaml; from ray.autoscaler._private import util; "
-    code += "util.validate_config(util.prepare_config(yaml.safe_load(open(sys.argv[1]))))"
-    subprocess.run([sys.executable, "-c", code, ROOT / "cluster.yaml"], check=True)

@@ -173,13 +173,16 @@ def test_gradients_are_finite_where_draws_coincide(name):
     assert torch.autograd.grad(value, draws)[0].isfinite().all()
 
 
-@given(seeds, sizes, sizes, st.integers(2, 4))
-def test_marginal_term_and_gradient_match_a_naive_loop(seed, rows, count, dim):
+@given(seeds, sizes, sizes, st.integers(2, 4), st.sampled_from([0, 0.3]))
+def test_marginal_term_and_gradient_match_a_naive_loop(seed, rows, count, dim, detail):
+    def apart(a, b):
+        return (a - b).norm() + detail / 2 * ((a - b).square().sum() / 0.03**2).log1p()
+
     y, draws = random_batch(seed, rows, count, dim)
     by_draw = draws.unbind(1)
-    across = mean((a - b).norm() for own in by_draw for a in own for b in y)
-    within = mean((a - b).norm() for own in by_draw for a, b in itertools.permutations(own, 2))
-    assert_same_with_gradient(marginal_term(draws, y), 2 * across - within, draws)
+    across = mean(apart(a, b) for own in by_draw for a in own for b in y)
+    within = mean(apart(a, b) for own in by_draw for a, b in itertools.permutations(own, 2))
+    assert_same_with_gradient(marginal_term(draws, y, detail), 2 * across - within, draws)
 
 
 @pytest.mark.parametrize(("rows", "count"), [(4, 1), (4, 8), (300, 2)])

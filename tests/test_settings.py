@@ -44,8 +44,9 @@ def test_mistakes_are_named(settings, message):
 
 @pytest.mark.parametrize("path", sorted((ROOT / "jobs").glob("*.yaml")), ids=lambda path: path.stem)
 def test_shipped_jobs_resolve_to_a_fixed_point(path):
-    job = resolve(read_settings(path), dim=2, rows=10**6)
-    assert resolve(dotted(job), dim=70, rows=50) == job
+    shapes = [(1, 28, 28)] * 2 if path.stem.startswith("mnist") else [(2,), (70,)]
+    job = resolve(read_settings(path), shapes[0], rows=10**6)
+    assert resolve(dotted(job), shapes[1], rows=50) == job
 
 
 def test_assignments_are_typed_and_later_ones_win():

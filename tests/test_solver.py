@@ -13,11 +13,11 @@ from raynot.core.soap import Soap
 
 
 def test_without_rotation_soap_is_adam():
-    ours, theirs = torch.ones(4, 3), torch.ones(4, 3)
+    ours, theirs = torch.ones(4, 3, 2, 2), torch.ones(4, 3, 2, 2)
     soap, adam = Soap([ours], (0.8, 0.9), rotate=False), torch.optim.Adam([theirs], 0.1, (0.8, 0.9))
     for _ in range(30):
-        theirs.grad = torch.randn(4, 3)
-        soap.step(theirs.grad.flatten(), 0.1)
+        theirs.grad = torch.randn_like(theirs)
+        soap.step(soap.join([theirs.grad]), 0.1)
         adam.step()
     assert_close(ours, theirs)
 
@@ -98,6 +98,27 @@ def test_compiled_gradients_agree_with_eager_ones_while_gamma_ramps(kind):
         for plain, fast in zip(eager.moves, compiled.moves, strict=True):
             expected = eager.gradient(plain, batch)
             assert (compiled.gradient(fast, batch) - expected).norm() < 2e-3 * expected.norm()
+
+
+@pytest.mark.skipif(not has_compiler(), reason="torch.compile needs a C++ compiler")
+def test_compiled_code_serves_another_gamma():
+    weak = {"cost.kind": "weak", "solver.ramp": 1, "solver.marginal_growth": 4, "solver.anneal": 2}
+    small_solver(weak | {"solver.compile": True}).step(0.5)
+    eager, compiled = (small_solver(weak | {"cost.gamma": 3, "solver.compile": c}) for c in (0, 1))
+    batch = eager.draw(0.9)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        gradient = compiled.gradient(compiled.moves[0], batch)
+    assert_close(gradient, eager.gradient(eager.moves[0], batch), atol=1e-4, rtol=1e-2)
+
+
+def test_soap_treats_a_pointwise_convolution_as_the_matrix_that_it_is():
+    matrix, kernel = torch.ones(4, 3), torch.ones(4, 3, 1, 1)
+    optimizers = [Soap([weight], (0.8, 0.9)) for weight in (matrix, kernel)]
+    for _ in range(45):
+        gradient = torch.randn(4, 3)
+        for soap, weight in zip(optimizers, (matrix, kernel), strict=True):
+            soap.step(soap.join([gradient.view_as(weight)]), 0.1)
+    assert_close(kernel.squeeze(), matrix)
 
 
 def test_a_restored_solver_repeats_its_steps_exactly():

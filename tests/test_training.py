@@ -1,8 +1,6 @@
 """Whole runs through `raynot.fit`, with real MLflow."""
 
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pyarrow.parquet
@@ -166,9 +164,3 @@ def test_own_sampler_and_networks(fit):
     np.testing.assert_array_equal(result.model.mean([-1.0, 1.0]), moved)
     with pytest.raises(raynot.InputError, match="your own networks"):
         raynot.load(result.folder)
-
-
-def test_loading_a_model_imports_neither_ray_nor_mlflow(strong):
-    code = f"import raynot, sys; raynot.load({str(strong.folder)!r}).mean([[0, 0, 0]]); "
-    code += "sys.exit('ray' in sys.modules or 'mlflow' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-DATA = "A path or a URI: .csv, .parquet or .npy."
+DATA = "A table or images, at a path or a URI."
 ModelFolder = Annotated[str, typer.Argument(help="A model folder, or the run folder around it.")]
 Assignments = Annotated[
     list[str] | None,
@@ -28,6 +28,7 @@ Target = Annotated[str | None, typer.Option(metavar="PATH", help="What to move i
 Out = Annotated[
     str | None, typer.Option(metavar="DIR", help="A folder or a URI to write to; else runs/NAME.")
 ]
+Inverse = Annotated[bool, typer.Option("--inverse", help="Move target to source.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Make every check, and train nothing.")]
 
 
@@ -89,19 +90,51 @@ def study(
 @app.command()
 def apply(
     model: ModelFolder,
-    input: Annotated[Path, typer.Argument(help="Rows to move: .npy, CSV or Parquet.")],
-    out: Annotated[Path, typer.Option(help="Where to write: .npy, .csv, .tsv or .parquet.")],
+    input: Annotated[str, typer.Argument(help=f"What to move. {DATA}")],
+    out: Annotated[
+        str, typer.Option(help="A .npy, .csv, .tsv, .parquet or .h5ad, or for images a folder.")
+    ],
     draws: Annotated[int | None, typer.Option(help="How many draws for each row.")] = None,
     mean: Annotated[bool, typer.Option("--mean", help="Write the mean of the draws.")] = False,
-    inverse: Annotated[bool, typer.Option("--inverse", help="Move target to source.")] = False,
+    inverse: Inverse = False,
     seed: Annotated[int, typer.Option(help="The seed of the draws.")] = 0,
+    time: Annotated[float, typer.Option(help="How far along the transport, from 0 to 1.")] = 1.0,
+    keep_missing: Annotated[
+        bool, typer.Option("--keep-missing", help="Write NaN for a row with a gap.")
+    ] = False,
+    address: Annotated[str | None, typer.Option(help="A Ray cluster to share the work.")] = None,
 ) -> None:
-    """Move new rows with a trained model."""
+    """Move new rows or images with a trained model."""
     from raynot import api
 
-    loaded = api.load(model)
-    (loaded.inverse() if inverse else loaded).apply(input, out, draws, mean, seed)
-    print(f"Wrote {out}")
+    loaded = api.load(model).inverse() if inverse else api.load(model)
+    written = api.apply(
+        loaded,
+        input,
+        out,
+        draws=draws,
+        mean=mean,
+        seed=seed,
+        time=time,
+        keep_missing=keep_missing,
+        address=address,
+    )
+    print(f"Wrote {written}")
+
+
+@app.command()
+def export(
+    model: ModelFolder,
+    out: Annotated[str, typer.Option(help="The .onnx file to write.")],
+    inverse: Inverse = False,
+) -> None:
+    """Write a model as ONNX, which runs without raynot or torch."""
+    from raynot import api
+    from raynot.run import claim, export
+
+    loaded, place = api.load(model), claim.lasting(out)
+    export.export(loaded.inverse() if inverse else loaded, place)
+    print(f"Wrote {place}")
 
 
 @app.command()

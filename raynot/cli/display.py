@@ -11,7 +11,6 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Column, Table
 from rich.text import Text
 
-from raynot.data.table import listing
 from raynot.run.build import Task
 from raynot.run.report import DISTANCE, Report
 from raynot.run.result import Result
@@ -31,12 +30,14 @@ BASELINES = {
 
 def show_task(task: Task) -> None:
     job, data = task.job, task.data
-    rows = f"{len(data.source.train):,} source and {len(data.target.train):,} target rows"
+    kind, size = (
+        ("images of", " × ".join(map(str, data.shape)))
+        if data.is_images
+        else ("rows in", f"{data.dim}-D")
+    )
+    points = f"{len(data.source):,} source and {len(data.target):,} target {kind} {size}"
     workers = f"{job.cluster.workers} workers" if job.cluster.workers > 1 else "1 worker"
-    print(f"Training the {job.cost.kind} cost on {rows} in {data.dim}-D, with {workers}.")
-    if data.left_out:
-        print(f"Not used as features: {listing(data.left_out)}.")
-    sys.stdout.flush()
+    say("\n".join([f"Training the {job.cost.kind} cost on {points}, with {workers}.", *data.notes]))
 
 
 @contextmanager
@@ -92,7 +93,11 @@ def say(text: str) -> None:
 
 
 def show_trial(trial: "Trial") -> None:
-    scores = {k: trial.metrics[k] for k in ("energy_distance", "diversity") if k in trial.metrics}
+    scores = {
+        k: trial.metrics[k]
+        for k in ("frechet_distance", "energy_distance", "diversity")
+        if k in trial.metrics
+    }
     told = ", ".join(f"{name.replace('_', ' ')} {value:.3g}" for name, value in scores.items())
     place = f"{trial.folder.path.parent.name}/{trial.folder.path.name}"
     say(f"{place}  {trial.label}: {told or (trial.result and trial.result.verdict)}")

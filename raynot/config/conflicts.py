@@ -7,7 +7,12 @@ from collections.abc import Iterator
 from raynot.config.job import WEIGHTS, Job
 
 
-def conflicts(job: Job) -> Iterator[str]:
+def conflicts(job: Job, shape: tuple[int, ...] | None) -> Iterator[str]:
+    """`shape` is that of one row or image, once it is known."""
+    if shape and len(shape) == 3:
+        yield from image_conflicts(job, shape)
+    elif shape and job.networks.form == "unet":
+        yield "networks.form=unet is for images."
     if job.solver.method == "expectile" and not suits_expectile(job):
         yield (
             "solver.method=expectile is for the strong quadratic cost, with noise.dim=0 and the "
@@ -45,11 +50,26 @@ def cost_conflicts(job: Job) -> Iterator[str]:
         yield "networks.form=flow is for the entropic cost."
 
 
+def image_conflicts(job: Job, shape: tuple[int, ...]) -> Iterator[str]:
+    if job.cost.kind == "entropic":
+        yield "The entropic cost needs a target with a density, and images have none."
+    if job.cost.is_two_sided:
+        yield "stochastic_kantorovich needs two more maps that start as noise, and is for tables."
+    if job.solver.method == "expectile":
+        yield "solver.method=expectile starts from a Gaussian fit, and is for tables."
+    if job.networks.form in ("residual", "flow"):
+        yield f"networks.form={job.networks.form} is for tables. Images take unet."
+    if job.networks.form == "plain" and job.noise.dim not in (0, shape[1] * shape[2]):
+        yield f"A plain U-Net's noise is a channel, so noise.dim must be {shape[1] * shape[2]}."
+
+
 def entropic_conflicts(job: Job) -> Iterator[str]:
     if job.cost.epsilon == 0:
         yield "The entropic cost needs cost.epsilon > 0. At 0 it is the strong cost."
     if job.networks.form != "flow":
         yield "The entropic cost needs a map with an exact density: networks.form=flow."
+    if job.solver.cuda_graphs:
+        yield "The entropic map's determinant waits for the host, so no CUDA graph can hold it."
     if job.noise.kind != "normal":
         yield "The entropic plan has a density everywhere, so noise.kind must be normal."
     if job.problem and not job.problem.target_has_density:
@@ -60,6 +80,8 @@ def solver_conflicts(job: Job) -> Iterator[str]:
     solver, workers = job.solver, job.cluster.workers
     if solver.method == "expectile" and solver.inner_steps > 1:
         yield "The expectile game has no solver.inner_steps. Set solver.method=maximin."
+    if solver.expectile_weight > 0 and job.cost.is_two_sided:
+        yield "solver.expectile_weight has no effect on the stochastic_kantorovich cost."
     if solver.anneal > 0 and (job.cost.kind != "weak" or job.noise.dim == 0 or solver.draws < 2):
         yield "solver.anneal raises γ for a while, so it needs the weak cost, noise and two draws."
     if job.networks.start == "noise" and job.noise.dim == 0:

@@ -10,21 +10,47 @@ COMPILE_FROM_SECONDS = 180
 COMPILE_FROM_STEPS = 20_000
 
 
-def tuned_defaults(draft: Job, dim: int, rows: int) -> Settings:
+def tuned_defaults(draft: Job, shape: tuple[int, ...], rows: int) -> Settings:
     """`draft` holds the user's settings, and the schema's defaults for the rest."""
-    solver, workers = draft.solver, draft.cluster.workers
+    solver = draft.solver
+    tuned = for_images(draft, shape) if len(shape) == 3 else for_tables(draft, shape[0], rows)
+    tuned |= {f"cost.{name}": value for name, value in WEIGHTS[draft.cost.kind].items()}
+    if draft.cost.kind == "kernel":
+        tuned["cost.ground"] = "euclidean"
+    tuned["solver.batch_size"] = max(2 * draft.cluster.workers, tuned["solver.batch_size"])
+    if solver.max_seconds:
+        tuned["solver.steps"] = None
+    return tuned | {"solver.compile": is_long(solver) and has_compiler()}
+
+
+def for_images(draft: Job, shape: tuple[int, ...]) -> Settings:
+    _, height, width = shape
+    noise = height * width if draft.networks.form == "plain" else 32
+    deterministic = draft.cost.kind == "strong" and draft.noise.dim == 0
+    return {
+        "networks.form": "unet",
+        "networks.width": 24 if max(height, width) <= 32 else 32,
+        "noise.dim": 0 if draft.cost.kind == "strong" else noise,
+        "solver.method": "maximin",
+        "solver.steps": 6000,
+        "solver.inner_steps": 1,
+        "solver.batch_size": 32,
+        "solver.draws": 1 if deterministic else 2,
+        "solver.learning_rate": 2e-3,
+        "solver.betas": (0.0, 0.95),
+        "solver.potential_pace": 1.0,
+        "solver.marginal_weight": 0.0,
+        "solver.expectile_weight": 1.6,
+        "checkpoints.every_seconds": 30.0,
+    }
+
+
+def for_tables(draft: Job, dim: int, rows: int) -> Settings:
     # Few rows are soon learned by heart, so they get a shorter and gentler run.
     plenty = min(1.0, rows / PLENTY_OF_ROWS)
-    tuned = (
-        for_expectile(dim, plenty)
-        if plays_expectile(draft)
-        else for_maximin(draft, dim, plenty == 1)
-    )
-    tuned |= {f"cost.{name}": value for name, value in WEIGHTS[draft.cost.kind].items()}
-    tuned["solver.batch_size"] = max(2 * workers, tuned["solver.batch_size"])
-    steps = max(600, int(round(tuned["solver.steps"] * plenty**0.5, -2)))
-    tuned["solver.steps"] = None if solver.max_seconds else steps
-    return tuned | {"solver.compile": is_long(solver) and has_compiler()}
+    expectile = plays_expectile(draft)
+    tuned = for_expectile(dim, plenty) if expectile else for_maximin(draft, dim, plenty == 1)
+    return tuned | {"solver.steps": max(600, int(round(tuned["solver.steps"] * plenty**0.5, -2)))}
 
 
 def plays_expectile(draft: Job) -> bool:
@@ -41,6 +67,7 @@ def for_expectile(dim: int, plenty: float) -> Settings:
         "solver.inner_steps": 1,
         "solver.batch_size": 512,
         "solver.draws": 1,
+        "solver.expectile_weight": 0.1,
         "solver.learning_rate": max(2e-3, round(6e-3 * plenty, 4)),
         "networks.width": 256 if dim * plenty > 32 else 128,
     }
@@ -60,7 +87,7 @@ def for_maximin(draft: Job, dim: int, has_plenty: bool) -> Settings:
     if kind == "strong" and draft.noise.dim == 0:
         tuned["solver.draws"] = 1
     if kind == "kernel":
-        tuned |= {"cost.ground": "euclidean", "solver.draws": 4}
+        tuned["solver.draws"] = 4
     if kind == "entropic":
         # The entropy leaves no false saddle points, so what limits accuracy is gradient noise.
         tuned |= {

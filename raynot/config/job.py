@@ -3,10 +3,9 @@
 Defaults that depend on the cost or on the data's size are in `raynot.config.defaults`.
 """
 
-import os
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, Field
 
 from raynot.core.costs import (
     Cost,
@@ -19,15 +18,14 @@ from raynot.core.costs import (
     variance,
 )
 from raynot.data.problems import BuiltIn
+from raynot.data.settings import DataSettings, Section, Seed, as_pair
 from raynot.errors import InputError
 from raynot.reference.answer import Terms
-from raynot.storage import Remote, locate
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Beta = Annotated[float, Field(ge=0, lt=1)]
 Pace = Annotated[float, Field(gt=0, le=1e3)]
 Name = Annotated[str, Field(pattern=r"^\w[\w.+=, -]*$", max_length=210)]
-Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 # The weights that each kind of cost takes, and their defaults.
 WEIGHTS: dict[str, dict[str, float]] = {
@@ -38,32 +36,6 @@ WEIGHTS: dict[str, dict[str, float]] = {
     "entropic": {"epsilon": 1.0},
     "stochastic_kantorovich": {"gamma": 0.5, "source_gamma": 0.5},
 }
-
-
-def as_pair(value: object) -> object:
-    return (value, value) if isinstance(value, int | float) else value
-
-
-def as_location(value: object) -> object:
-    return str(locate(value)) if isinstance(value, str | os.PathLike | Remote) else value
-
-
-Location = Annotated[str, BeforeValidator(as_location)]  # an absolute path or a URI
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
-    )
-
-
-class DataSettings(Section):
-    source: Location | None = None
-    target: Location | None = None
-    columns: tuple[str, ...] | None = Field(None, min_length=1)
-    rows: int = Field(1_000_000, ge=20, le=10**8)
-    held_out: float = Field(0.15, gt=0, le=0.4)
-    seed: Seed = 0
 
 
 class CostSettings(Section):
@@ -108,12 +80,12 @@ class CostSettings(Section):
 
 class NoiseSettings(Section):
     kind: Literal["normal", "uniform", "sphere"] = "normal"
-    dim: int = Field(0, ge=0, le=4096)
+    dim: int = Field(0, ge=0, le=65_536)
     scale: float = Field(1.0, gt=0)
 
 
 class NetworkSettings(Section):
-    form: Literal["residual", "flow", "plain", "custom"] = "residual"
+    form: Literal["residual", "flow", "unet", "plain", "custom"] = "residual"
     start: Literal["linear", "noise"] = "linear"
     width: int = Field(128, ge=1, le=8192)
     depth: int = Field(3, ge=1, le=64)
@@ -137,11 +109,12 @@ class SolverSettings(Section):
     marginal_growth: float = Field(1.0, gt=0, le=1e6)
     marginal_detail: float = Field(0.0, ge=0)
     anneal: float = Field(0.0, ge=0)
-    expectile_weight: float = Field(0.1, ge=0)
+    expectile_weight: float = Field(0.0, ge=0)
     ramp_start: float = Field(0.0, ge=0, lt=1)
     ramp: Fraction = 0.0
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     compile: bool = False
+    cuda_graphs: bool = False
 
 
 class ClusterSettings(Section):
@@ -150,6 +123,10 @@ class ClusterSettings(Section):
     address: str | None = Field(None, pattern=r"^(auto|local|[\w.:\[\]-]+:\d+)$")
     patience_seconds: float = Field(900.0, gt=0)
     device: Literal["auto", "cpu", "cuda"] = "auto"
+
+
+class EvaluationSettings(Section):
+    network: str = Field("timm/resnet18.a1_in1k", pattern=r"^(none|[\w.-]+/[\w.-]+)$")
 
 
 class CheckpointSettings(Section):
@@ -167,5 +144,6 @@ class Job(Section):
     noise: NoiseSettings = NoiseSettings()
     networks: NetworkSettings = NetworkSettings()
     solver: SolverSettings = SolverSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
     checkpoints: CheckpointSettings = CheckpointSettings()
     cluster: ClusterSettings = ClusterSettings()

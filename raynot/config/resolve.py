@@ -16,14 +16,16 @@ from raynot.storage import without_secrets
 Schema = TypeVar("Schema", bound=BaseModel)
 
 
-def resolve(settings: Settings, dim: int = 2, rows: int = 1000) -> Job:
-    """Fill in defaults for data of `dim` columns and `rows` training rows. None means default.
+def resolve(settings: Settings, shape: tuple[int, ...] | None = None, rows: int = 1000) -> Job:
+    """Fill in defaults for `rows` training points of this `shape`. None means default.
 
-    Called without a size, it finds mistakes in the settings before any data is read.
+    Called without a shape, it finds mistakes in the settings before any data is read.
     """
     given = {key: value for key, value in settings.items() if value is not None}
-    job = validate(Job, nest(tuned_defaults(validate(Job, nest(given)), dim, rows) | given))
-    for conflict in conflicts(job):
+    job = validate(
+        Job, nest(tuned_defaults(validate(Job, nest(given)), shape or (2,), rows) | given)
+    )
+    for conflict in conflicts(job, shape):
         raise InputError(conflict)
     return job
 

@@ -10,8 +10,9 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import BeforeValidator, Field, model_validator
 
 from raynot.config.dotted import Settings, flatten, nest
-from raynot.config.job import Name, Section, Seed
+from raynot.config.job import Name
 from raynot.config.resolve import dotted, resolve, validate
+from raynot.data.settings import Section, Seed
 from raynot.errors import InputError
 
 MOST_TRIALS = 10_000

@@ -15,13 +15,14 @@ class EntropicGame(MaximinGame):
     Gaussian fit of β, which leaves the potential the least to learn.
     """
 
+    epsilon: Tensor
     whitening: Tensor
 
     def __init__(
         self, maps: nn.ModuleDict, target: Marginal, rules: Rules, epsilon: float, whitening: Tensor
     ) -> None:
         super().__init__(maps, target, rules)
-        self.epsilon = epsilon
+        self.register_buffer("epsilon", torch.tensor(epsilon))
         self.register_buffer("whitening", whitening.float())
 
     def sample_noise(self, rows: int, generator: torch.Generator) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from raynot.core.costs import variance
 from raynot.core.energy import marginal_term
 from raynot.core.noise import Noise
+from raynot.core.pool import Pool
 from raynot.core.scaling import ScaledCost
 from raynot.core.transport import GradientMap, push, value_and_gradient
 
@@ -71,15 +72,15 @@ class Marginal(nn.Module):
     highest: Tensor
 
     def __init__(
-        self, potential: nn.Module, penalty: Penalty, rows: Tensor, column_std: Tensor
+        self, potential: nn.Module, penalty: Penalty, rows: Pool, column_std: Tensor
     ) -> None:
         super().__init__()
         self.potential = potential
         self.weight = penalty.weight * column_std.numel() ** 0.5
         self.growth, self.detail = penalty.growth, penalty.detail
         self.register_buffer("stretch", (0.3 / column_std.clamp_min(1e-6)).clamp_min(1).float())
-        self.register_buffer("lowest", rows.amin(0))
-        self.register_buffer("highest", rows.amax(0))
+        for name, bound in zip(("lowest", "highest"), rows.bounds(), strict=True):
+            self.register_buffer(name, bound)
 
     def gap(self, draws: Tensor, real: Tensor) -> Tensor:
         """E f(real) − E f(draws), which the potential maximises."""
@@ -109,9 +110,11 @@ class Rules(NamedTuple):
     noise: Noise
     draws: int
     cost: ScaledCost
+    ground: ScaledCost  # the same without γ
     inner_steps: int
     potential_pace: tuple[float, float]
     anneal: float
+    expectile_weight: float
 
 
 class MaximinGame(Game):
@@ -148,7 +151,15 @@ class MaximinGame(Game):
     def potential_loss(self, batch: Batch) -> Tensor:
         with torch.no_grad():
             draws = push(self.maps["to_target"], batch.x, batch.z[:, :1])
-        return -self.target.gap(draws, batch.y)
+        if self.rules.expectile_weight == 0:
+            return -self.target.gap(draws, batch.y)
+        # u is how far an unrelated y beats the map's own draw, at the map's problem without γ. To
+        # punish u > 0 keeps f from running ahead of the map, so that one inner step will serve.
+        real, moved = self.target.potential(torch.cat([batch.y, draws[:, 0]])).chunk(2)
+        ground, x = self.rules.ground, batch.x
+        dearer = ground(x, batch.y[:, None], batch.strength) - ground(x, draws, batch.strength)
+        u = real - moved - dearer
+        return (moved - real + self.rules.expectile_weight * u.relu().square()).mean()
 
 
 class ExpectileGame(Game):

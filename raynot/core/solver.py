@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from raynot.core.games import Batch, Game, Move
+from raynot.core.graphs import Replayed
+from raynot.core.pool import Pool
 from raynot.core.soap import Soap
 from raynot.core.team import Team
 
@@ -27,6 +29,7 @@ class Recipe:
     ramp_start: float
     ramp: float
     compile: bool
+    cuda_graphs: bool
 
     def rate(self, step: int, progress: float) -> float:
         warm_up = min(1.0, (step + 1) / WARM_UP_STEPS)
@@ -39,15 +42,15 @@ class Recipe:
 
 
 class Solver:
-    """Trains `game` on rows x [n, *S] and y [m, *S]. The answer is `averaged`, a copy of it."""
+    """Trains `game` on the rows of x and y. The answer is `averaged`, a copy of it."""
 
-    def __init__(
-        self, game: Game, x: Tensor, y: Tensor, recipe: Recipe, team: Team, seed: int
-    ) -> None:
+    def __init__(self, game: Game, x: Pool, y: Pool, recipe: Recipe, team: Team, seed: int) -> None:
         self.game, self.x, self.y, self.recipe, self.team = game, x, y, recipe, team
         self.averaged = copy.deepcopy(game).eval().requires_grad_(False)
         self.generator = torch.Generator(team.device).manual_seed(seed)
         self.steps = 0
+        if recipe.compile:  # A sweep's trials share a process, and each new shape counts once.
+            torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, 64)
         self.moves = [
             move._replace(loss=torch.compile(move.loss, dynamic=False)) if recipe.compile else move
             for move in game.moves()
@@ -56,6 +59,7 @@ class Solver:
             move.name: Soap(trainable(move.player), recipe.betas, recipe.optimizer == "soap")
             for move in self.moves
         }
+        self.graphs: dict[tuple[str, bool], Replayed] = {}
         self.weights: list[Tensor] = list(game.parameters())
         self.averages: list[Tensor] = list(self.averaged.parameters())
 
@@ -63,9 +67,9 @@ class Solver:
         """This worker's share of the next global batch, which does not depend on the team."""
         size, share = self.recipe.batch_size, self.team.share
 
-        def pick(rows: Tensor) -> Tensor:
-            chosen = torch.randint(len(rows), (size,), generator=self.generator, device=rows.device)
-            return rows.index_select(0, share(chosen))
+        def pick(pool: Pool) -> Tensor:
+            chosen = torch.randint(len(pool), (size,), generator=self.generator, device=z.device)
+            return pool.take(share(chosen))
 
         z = share(self.game.sample_noise(size, self.generator))
         # As tensors, since a compiled loss would be compiled again for each new float.
@@ -74,10 +78,23 @@ class Solver:
 
     def gradient(self, move: Move, batch: Batch) -> Tensor:
         """The flat gradient on the global batch, for the price of one all-reduce."""
-        weights = self.optimizers[move.name].parameters
-        pieces = torch.autograd.grad(move.loss(batch), weights, materialize_grads=True)
-        flat = torch.cat([piece.flatten() for piece in pieces])
-        return self.team.average(flat, len(batch.x) / self.recipe.batch_size)
+        optimizer = self.optimizers[move.name]
+        pieces = torch.autograd.grad(move.loss(batch), optimizer.parameters, materialize_grads=True)
+        return self.team.average(optimizer.join(pieces), len(batch.x) / self.recipe.batch_size)
+
+    def update(self, move: Move, batch: Batch, rate: float) -> None:
+        optimizer = self.optimizers[move.name]
+        if not (self.recipe.cuda_graphs and self.team.device.type == "cuda"):
+            return optimizer.step(self.gradient(move, batch), rate)
+        size, observe = optimizer.begin(rate)
+
+        def whole(size: Tensor, *fields: Tensor) -> None:
+            optimizer.descend(self.gradient(move, Batch(*fields)), size, observe)
+
+        if (move.name, observe) not in self.graphs:
+            self.graphs[move.name, observe] = Replayed(whole)
+        self.graphs[move.name, observe](batch.z.new_full((), size), *batch)
+        return optimizer.end()
 
     def step(self, progress: float, caution: float = 1.0) -> None:
         """Take every move. `progress` runs from 0 to 1, and `caution` multiplies the rate."""
@@ -86,8 +103,7 @@ class Solver:
             first, last = move.pace
             pace = first * (last / first) ** progress
             for _ in range(move.repeats):
-                gradient = self.gradient(move, self.draw(progress))
-                self.optimizers[move.name].step(gradient, rate * pace)
+                self.update(move, self.draw(progress), rate * pace)
         with torch.no_grad():
             newest_share = 1 / (1 + self.recipe.averaging * self.steps)
             torch._foreach_lerp_(self.averages, self.weights, newest_share)

@@ -5,6 +5,10 @@ row or a column in silence. Every rule below keeps the data or refuses it.
 """
 
 import glob
+import itertools
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
@@ -12,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raynot.data.table import Table, listing
+from raynot.data.table import Piece, listing, spans
 from raynot.errors import InputError
 
 NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
@@ -26,81 +30,132 @@ TOP = 200
 LAYOUT = "Separate cells by commas, semicolons or tabs, and give every row as many."
 READ_CELLS = """
     FROM read_csv($1, delim = $2, columns = $3, quote = '"', escape = '"', header = false,
-                  auto_detect = false, null_padding = true, parallel = false)
+                  auto_detect = false, null_padding = true, parallel = false, strict_mode = false)
 """
 
 
-def read_delimited(path: Path) -> Table:
-    cells = without_margins(split(path))
-    if not cells or len(cells[0]) == 0:
-        raise InputError(f"{path} is empty.")
-    trimmed = [pc.utf8_trim_whitespace(column) for column in cells]
-    spelled = with_decimal_points(trimmed)
-    start = int(has_header(spelled))
-    names = [c[0].as_py() if start else str(i + 1) for i, c in enumerate(trimmed)]
-    typed = pa.table([column[start:] for column in cells], names=names)
-    if len(typed) == 0:
-        raise InputError(f"{path} has a header and no rows.")
-    if count(trimmed[0][-1:], SUMMARY):
-        raise InputError(f"The last row of {path} is a {trimmed[0][-1].as_py()!r}. Remove it.")
+Cells = list[pa.ChunkedArray]
 
-    columns, faults = typed.columns, {}
-    for index, name in enumerate(names):
-        if is_meant_as_numbers(trimmed[index][start:]):
-            columns[index], row = numbers(spelled[index][start:])
+
+def read_delimited(path: Path, origin: str) -> Iterator[Piece]:
+    """The first piece shows the layout. A later cell that does not fit it is a fault."""
+    pieces = (kept for cells in split(path, origin) if len((kept := without_empty_rows(cells))[0]))
+    if (first := next(pieces, None)) is None:
+        raise InputError(f"{origin} is empty.")
+    layout, first = Layout.of(origin, without_titles(first))
+    row, last = 0, pa.chunked_array([], pa.string())
+    for cells in itertools.chain([first], pieces):
+        if len(cells[0]):
+            yield layout.piece(cells, row)
+            row, last = row + len(cells[0]), cells[layout.used[0]][-1:]
+    if row == 0:
+        raise InputError(f"{origin} has a header and no rows.")
+    if count(pc.utf8_trim_whitespace(last), SUMMARY):
+        raise InputError(f"The last row of {origin} is a {last[0].as_py()!r}. Remove it.")
+
+
+@dataclass(frozen=True)
+class Layout:
+    origin: str
+    used: list[int]  # the columns that are not empty
+    names: list[str]
+    has_header: bool
+    numeric: list[bool]
+    decimal_commas: bool
+
+    @classmethod
+    def of(cls, origin: str, cells: Cells) -> tuple["Layout", Cells]:
+        """The layout, and the cells below the header."""
+        used = [index for index, column in enumerate(cells[:-1]) if count(column, r"\S")]
+        trimmed = [pc.utf8_trim_whitespace(cells[index]) for index in used]
+        commas = any(count(c, DECIMAL_COMMA) for c in trimmed if is_meant_as_numbers(c))
+        start = int(has_header([with_decimal_points(c[:TOP], commas) for c in trimmed]))
+        names = [c[0].as_py() if start else str(i + 1) for i, c in enumerate(trimmed)]
+        numeric = [is_meant_as_numbers(column[start:]) for column in trimmed]
+        if len(cells[0]) > start and not any(numeric):
+            raise InputError(f"{origin} has no column of numbers, only {listing(names)}. {LAYOUT}")
+        return cls(origin, used, names, bool(start), numeric, commas), [c[start:] for c in cells]
+
+    def piece(self, cells: Cells, first_row: int) -> Piece:
+        for index in set(range(len(cells))).difference(self.used):
+            if (row := pc.index(filled(cells[index]), True).as_py()) >= 0:
+                where = f"{self.origin}, row {first_row + row + 1}"
+                raise InputError(f"{where} has more cells than the rows above. {LAYOUT}")
+        typed = pa.table([cells[index] for index in self.used], names=self.names)
+        columns, faults = typed.columns, {}
+        for index in np.flatnonzero(self.numeric).tolist():
+            spelled = with_decimal_points(columns[index], self.decimal_commas)
+            columns[index], row = numbers(spelled)
             if row >= 0:
-                faults[name] = (
-                    f"{path}, column {name}, row {row + 1}: {typed[index][row].as_py()!r} is not "
-                    f"a plain number. Use one decimal mark, and no units or grouping. {LAYOUT}"
+                faults[self.names[index]] = (
+                    f"{self.origin}, column {self.names[index]}, row {first_row + row + 1}: "
+                    f"{typed[index][row].as_py()!r} is not a plain number. Use one decimal mark, "
+                    f"and no units or grouping. {LAYOUT}"
                 )
-    table = Table(str(path), pa.table(columns, names=names), typed, faults)
-    if not table.features:
-        raise InputError(f"{path} has no column of numbers, only {listing(names)}. {LAYOUT}")
-    return table if start else Table(str(path), table.rows())
+        piece = Piece(
+            self.origin, first_row, pa.table(columns, names=self.names), typed=typed, faults=faults
+        )
+        if self.has_header:
+            return piece
+        return Piece(self.origin, first_row, block=piece.rows(gaps=True))
 
 
-def split(path: Path) -> list[pa.ChunkedArray]:
-    """Every cell of the file as text, by column. Short rows are padded with empty cells."""
+def split(path: Path, origin: str) -> Iterator[Cells]:
+    """Every cell as text, by column. Short rows are padded, and a last column shows long ones."""
     pattern = glob.escape(str(path.resolve()))
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as db:
+    with duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1}) as db:
         db.execute("SET enable_progress_bar = false")
 
-        def read(delimiter: str) -> list[pa.ChunkedArray]:
-            sniffed = "SELECT Delimiter, len(Columns) FROM sniff_csv($1" + delimiter + ")"
+        def read(delimiter: str) -> Iterator[Cells]:
+            options = f"strict_mode = false, null_padding = true, parallel = false{delimiter}"
+            sniffed = f"SELECT Delimiter, len(Columns) FROM sniff_csv($1, {options})"
             [(separator, width)] = db.execute(sniffed, [pattern]).fetchall()
-            columns = {f"c{number}": "VARCHAR" for number in range(width)}
-            table = db.sql(READ_CELLS, params=[pattern, separator, columns]).to_arrow_table()
-            return [column.fill_null("") for column in table.columns]
+            columns = {f"c{number}": "VARCHAR" for number in range(width + 1)}
+            _, rows = next(spans(origin, 2**20, width))
+            query = db.cursor().sql(READ_CELLS, params=[pattern, separator, columns])
+            for batch in query.to_arrow_reader(max(rows, 2 * TOP)):
+                yield [column.fill_null("") for column in pa.table(batch).columns]
 
-        cells = read("")
+        top = next(pieces := read(""), [])
         # With no header to go by, 1,5;2,5 looks like three cells between commas.
-        if any(count(column[:TOP], r"^\d+;[+-]?\d+$") for column in cells[1:-1]):
-            again = read(", delim = ';'")
-            cells = again if all(map(is_meant_as_numbers, again)) else cells
-    return cells
+        if any(count(column[:TOP], r"^\d+;[+-]?\d+$") for column in top[1:-2]):
+            numeric = all(map(is_meant_as_numbers, next(read(", delim = ';'"))[:-1]))
+            top = next(pieces := read(", delim = ';'" * numeric))
+        yield from itertools.chain([top] if top else [], pieces)
 
 
-def with_decimal_points(cells: list[pa.ChunkedArray]) -> list[pa.ChunkedArray]:
-    if not any(count(column, DECIMAL_COMMA) for column in cells if is_meant_as_numbers(column)):
-        return cells
+def with_decimal_points(column: pa.ChunkedArray, decimal_commas: bool) -> pa.ChunkedArray:
+    if not decimal_commas:
+        return column
     # Points become apostrophes: beside decimal commas, 1.234 is no number that we dare to read.
-    grouped = [pc.replace_substring(column, ".", "'") for column in cells]
-    return [pc.replace_substring(column, ",", ".") for column in grouped]
+    return pc.replace_substring(pc.replace_substring(column, ".", "'"), ",", ".")
 
 
-def without_margins(cells: list[pa.ChunkedArray]) -> list[pa.ChunkedArray]:
-    """Drop empty rows and columns, and the lone pieces of text that title a wider table."""
-    filled = np.array([pc.match_substring_regex(column, r"\S").to_numpy() for column in cells])
-    counts = filled.sum(0)
-    keep = counts > 0
-    for row in np.flatnonzero(keep)[:TOP] if counts.max(initial=0) > 1 else []:
-        if counts[row] > 1 or not filled[0, row] or count(cells[0][row : row + 1], NUMBER):
+def filled(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.not_equal(pc.utf8_trim_whitespace(column), "")
+
+
+def without_empty_rows(cells: Cells) -> Cells:
+    keep = filled(cells[0])
+    for column in cells[1:]:
+        if pc.all(keep).as_py():
+            return cells
+        keep = pc.or_(keep, filled(column))
+    return [column.filter(keep) for column in cells]
+
+
+def without_titles(cells: Cells) -> Cells:
+    """Drop the lone pieces of text that stand above a wider table."""
+    counts = np.sum([filled(column[:TOP]).to_numpy() for column in cells], 0)
+    titles = 0
+    while counts.max() > 1 and counts[titles] == 1:
+        if count(top := cells[0][titles : titles + 1], NUMBER) or not count(top, r"\S"):
             break
-        keep[row] = False
-    return [c.filter(keep) for c, used in zip(cells, filled, strict=True) if used[keep].any()]
+        titles += 1
+    return [column[titles:] for column in cells]
 
 
-def has_header(cells: list[pa.ChunkedArray]) -> bool:
+def has_header(cells: Cells) -> bool:
     """Whether text stands above numbers, or the first row is pandas's 0, 1, 2, ..."""
     first = [column[0].as_py() for column in cells]
     counting = [str(number) for number in range(len(first))]
@@ -111,7 +166,7 @@ def has_header(cells: list[pa.ChunkedArray]) -> bool:
     return any(words) or not above_numbers or first[0] == "" or len(above_numbers) < len(cells)
 
 
-def is_whole(cells: list[pa.ChunkedArray]) -> bool:
+def is_whole(cells: Cells) -> bool:
     return not any(count(column[:TOP], r"\.") for column in cells)
 
 
@@ -123,6 +178,9 @@ def is_meant_as_numbers(column: pa.ChunkedArray) -> bool:
 
 def numbers(column: pa.ChunkedArray) -> tuple[pa.ChunkedArray, int]:
     """The column as floats, and the first row that is neither a number nor missing, or −1."""
+    with suppress(pa.ArrowInvalid):
+        return column.cast(pa.float64()), -1
+    column = pc.utf8_trim_whitespace(column)
     readable = pc.match_substring_regex(column, NUMBER)
     known = pc.or_(readable, pc.match_substring_regex(column, MISSING))
     return pc.if_else(readable, column, "nan").cast(pa.float64()), pc.index(known, False).as_py()

@@ -22,6 +22,7 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raynot.config.job import ClusterSettings
+from raynot.data.dataset import Dataset
 from raynot.distributed.relay import find_fault
 from raynot.errors import InputError
 from raynot.storage import without_secrets
@@ -47,6 +48,9 @@ class Cluster:
     @property
     def per_worker(self) -> dict[str, float]:
         return {"CPU": self.cpus_per_worker, "GPU": int(self.use_gpu)}
+
+    def shipped(self, data: Dataset) -> Dataset:
+        return data if self.embedded else data.for_other_machines()
 
 
 @contextmanager

@@ -36,7 +36,8 @@ class Search:
         self.ranking, self.sweep = ranking, ranking.sweep
         self.space = {key: self.distribution(key) for key in self.sweep.search}
         storage = optuna.storages.InMemoryStorage()
-        self.study(storage, [trial for trial in earlier if trial.is_done], TrialState.PRUNED)
+        done = [trial for trial in earlier if trial.is_done]
+        self.memory = self.study(storage, done, TrialState.PRUNED)
         self.searcher = OptunaSearch(
             self.space,
             list(ranking.objectives),
@@ -72,6 +73,8 @@ class Search:
         if trial.number in self.asked:
             values, failed = self.ranking.values(trial), trial.status == "failed"
             self.searcher.on_trial_complete(str(trial.number), values, error=failed)
+        else:  # An earlier start proposed it.
+            self.memory.add_trial(self.frozen(trial, TrialState.PRUNED))
 
     def study(self, storage: Any, trials: list[Trial], diverged: TrialState) -> optuna.Study:
         directions = [DIRECTIONS[mode] for mode in self.ranking.objectives.values()]

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +40,10 @@ def train_on(cluster: Cluster, task: Task, checkpoint: bytes | None) -> Iterator
     with tempfile.TemporaryDirectory(prefix="raynot-", ignore_cleanup_errors=True) as scratch:
         trainer = TorchTrainer(
             work,
-            train_loop_config={"task": ray.put(task), "relay": relay},
+            train_loop_config={
+                "task": ray.put(replace(task, data=cluster.shipped(task.data))),
+                "relay": relay,
+            },
             torch_config=FileRendezvous(folder=scratch) if cluster.embedded else None,
             scaling_config=ray.train.ScalingConfig(
                 num_workers=workers,

@@ -69,7 +69,7 @@ def run_trials(cluster: Cluster, space: Space, workers: int, director: Director)
     running = int(min(places, space.concurrency or min(places, 256)))
     # Tune keeps an actor only for a trial that is already waiting.
     waiting = int(not nested and running == places)
-    dispatcher = Dispatcher(director, replace(cluster, elastic=False) if nested else None)
+    dispatcher = Dispatcher(director, replace(cluster, elastic=False))
     with ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         stack.enter_context(patch.dict(os.environ, QUIETLY))
@@ -107,7 +107,7 @@ class Sealed:
 
 
 class Dispatcher(Searcher):
-    def __init__(self, director: Director, cluster: Cluster | None) -> None:
+    def __init__(self, director: Director, cluster: Cluster) -> None:
         super().__init__()
         self.director, self.cluster = director, cluster
         self.live: dict[str, str] = {}
@@ -125,7 +125,7 @@ class Dispatcher(Searcher):
         self.live[trial_id], task = order.name, order.task
         self.patience = task.job.cluster.patience_seconds
         if id(task.data) not in self.shared:  # One copy for each node, whatever the trials.
-            self.shared[id(task.data)] = (task.data, ray.put(task.data))
+            self.shared[id(task.data)] = (task.data, ray.put(self.cluster.shipped(task.data)))
         light = replace(order, task=replace(task, data=self.shared[id(task.data)][1]))  # type: ignore[arg-type]
         return {"order": Sealed((ray.put(light), self.cluster))}
 
@@ -185,13 +185,13 @@ class TrialRunner(tune.Trainable):
         self.reports = self.running.enter_context(closing(self.run(cluster)))
         self.progress = 0.0
 
-    def run(self, cluster: Cluster | None) -> Any:
+    def run(self, cluster: Cluster) -> Any:
         order, last = self.order, Report(0, 0.0, 0.0)
         try:
             with ExitStack() as stack:
                 task = replace(order.task, data=ray.get(order.task.data))  # type: ignore[call-overload]
                 reports: Iterator[Report]
-                if cluster:
+                if task.job.cluster.workers > 1:
                     from raynot.distributed.train import train_on
 
                     reports = stack.enter_context(train_on(cluster, task, order.checkpoint))

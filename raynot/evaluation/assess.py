@@ -11,9 +11,10 @@ from raynot.core.transport import Transport
 from raynot.evaluation.distance import MOST_ROWS, EnergyDistance
 from raynot.evaluation.entropy import kl_by_density, kl_by_neighbours
 from raynot.evaluation.exact import errors
+from raynot.evaluation.features import Unavailable, feature_scores
 from raynot.reference.answer import Answer
 
-DRAWS = 8
+DRAWS, DRAWS_OF_IMAGES = 8, 2
 MOST_CELLS = 2**24
 
 
@@ -25,9 +26,23 @@ class Assessment:
     baselines: dict[str, float]
     margin: float  # two standard errors of the difference from the linear map
     exact: dict[str, float] = field(default_factory=dict)
+    remark: str = ""
 
     @property
     def verdict(self) -> str:
+        if "frechet_distance" in self.metrics:  # Distances between pixels say little of images.
+            ours, source = (
+                self.metrics["frechet_distance"],
+                self.baselines["identity_frechet_distance"],
+            )
+            return (
+                f"{'Nearer' if ours < source else 'No nearer'} to the target than the source is: "
+                f"Fréchet distance {ours:.3g} against {source:.3g}. {self.remark}"
+            )
+        return f"{self.comparison} {self.remark}".strip()
+
+    @property
+    def comparison(self) -> str:
         ours, linear = self.metrics["energy_distance"], self.baselines["linear"]
         floor = self.baselines["floor"]
         figures = f"energy distance {ours:.3g} against {linear:.3g}"
@@ -45,12 +60,17 @@ class Assessment:
 
 
 def assess(
-    transport: Transport, cost: Cost, x: Tensor, y: Tensor, answer: Answer | None = None
+    transport: Transport,
+    cost: Cost,
+    x: Tensor,
+    y: Tensor,
+    answer: Answer | None = None,
+    network: str = "none",
 ) -> Assessment:
-    """Score on shuffled, unpaired rows x [n, D] and y [m, D] in the data's units."""
+    """Score on shuffled, unpaired x [n, *S] and y [m, *S]. Images also meet `network`."""
     scaling = transport.scaling
-    count = 1 if transport.is_deterministic else DRAWS
-    x, y = x[: max(MOST_ROWS, MOST_CELLS // (count * x.shape[1]))].double(), y.double()
+    count = 1 if transport.is_deterministic else DRAWS if x.ndim == 2 else DRAWS_OF_IMAGES
+    x, y = x[: max(MOST_ROWS, MOST_CELLS // (count * x[0].numel()))].double(), y.double()
     draws = transport.sample(x, count)
     to_target = Yardstick(y, scaling.target_mean, scaling.scale)
     total_variance = float(y.var(0).sum())
@@ -61,8 +81,9 @@ def assess(
         "objective": float(cost(x, draws).mean()),
         "conditional_variance": conditional_variance,
         "diversity": conditional_variance / total_variance,
-        "std_error": std_error(draws, y),
     }
+    if x.ndim == 2:
+        metrics["std_error"] = std_error(draws, y)
     if isinstance(cost, EntropicCost):
         metrics["kl"] = kl_by_neighbours(transport, x, y)
         metrics["kl_by_density"] = kl_by_density(transport, x, y)
@@ -72,16 +93,31 @@ def assess(
     if answer is not None:
         metrics |= errors(transport, answer, metrics, x, total_variance)
 
-    centred = x[:MOST_ROWS] - scaling.source_mean
-    linear = centred @ transport.linear + scaling.target_mean
+    shifted, linear = untrained_maps(transport, x[:MOST_ROWS], y)
     baselines = {
         "identity": to_target(x),
-        "mean_shift": to_target(centred + scaling.target_mean),
+        "mean_shift": to_target(shifted),
         "linear": to_target(linear),
         "floor": to_target.floor(len(x)),
     }
-    margin = to_target.margin(draws[:, 0], linear)
-    return Assessment(metrics, baselines, margin, answer.values if answer else {})
+    margin, remark = to_target.margin(draws[:, 0], linear), ""
+    if x.ndim > 2 and network != "none":
+        try:
+            ours, theirs = feature_scores(network, x, draws[:, 0], y)
+            metrics, baselines = metrics | ours, baselines | theirs
+            remark = f"The features are those of {network}."
+        except Unavailable as error:
+            remark = f"There are no feature distances: {error}."
+    return Assessment(metrics, baselines, margin, answer.values if answer else {}, remark)
+
+
+def untrained_maps(transport: Transport, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """x moved by the mean shift, and by the linear map, which for images takes each pixel alone."""
+    if transport.linear is None:
+        centred, mean = x - x.mean(0), y.mean(0)
+        return centred + mean, centred * y.std(0) / x.std(0).clamp_min(1e-6) + mean
+    centred, mean = x - transport.scaling.source_mean, transport.scaling.target_mean
+    return centred + mean, centred @ transport.linear + mean
 
 
 class Yardstick:

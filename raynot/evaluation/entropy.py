@@ -49,7 +49,7 @@ def kl_by_density(transport: Transport, x: Tensor, y: Tensor) -> float:
         return (rows.cpu() - y.mean(0)) @ axes / variances.sqrt()
 
     kls = []
-    for rows, z in transport.inputs(x, transport.noise, draws=1, seed=0):
+    for _, rows, z in transport.inputs(x, transport.noise, draws=1, seed=0):
         draws, log_volume = flow.push(rows, z)
         own = -0.5 * (z / transport.noise.scale).square().sum(2) - log_volume
         gaussian = -0.5 * (whiten(draws).square() + variances.log()).sum(2)

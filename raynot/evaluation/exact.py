@@ -40,7 +40,7 @@ def covariance_errors(transport: Transport, x: Tensor, exact: Covariances) -> di
     change = transport.mean(x, 2, seed=3) - transport.mean(other, 2, seed=3)
     slope = torch.linalg.lstsq(x - other, change).solution
     scatter = torch.zeros_like(conditional)
-    for draws in transport.passes(x, COVARIANCE_DRAWS, seed=4):
+    for _, draws in transport.passes(x, COVARIANCE_DRAWS, seed=4):
         centred = (draws - draws.mean(1, keepdim=True)).flatten(0, 1)
         scatter += centred.T @ centred / (len(x) * (COVARIANCE_DRAWS - 1))
     return {

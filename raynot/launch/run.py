@@ -112,7 +112,7 @@ def tracked(folder: RunFolder, experiment: str, say: Say) -> Iterator["Store"]:
     store = Store(runs, experiment)
     patience = 0.0
     try:
-        repair(store)
+        repair(store, folder)
         yield store
         patience = PATIENCE_SECONDS
     finally:

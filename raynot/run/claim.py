@@ -21,6 +21,7 @@ MAY_CHANGE = (
     "cluster",
     "checkpoints",
     "solver.compile",
+    "solver.cuda_graphs",
     "data.source",
     "data.target",
     "trials",

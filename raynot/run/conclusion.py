@@ -8,14 +8,18 @@ from raynot.core.transport import Transport
 from raynot.data.dataset import Dataset, tensor
 from raynot.evaluation.assess import Assessment, assess
 from raynot.evaluation.distance import MOST_ROWS
+from raynot.evaluation.gallery import draw_beside_targets, draw_draws
 from raynot.evaluation.pictures import draw_history, draw_transport
 from raynot.run.build import Task
 from raynot.run.model import Model
 
 
 def as_model(task: Task, game: Game) -> Model:
-    transport = Transport(game.maps, game.noise, task.data.scaling, task.data.fit.linear_map)
-    return Model(transport, task.job, task.data.columns)
+    data = task.data
+    transport = Transport(
+        game.maps, game.noise, data.scaling, data.fit.linear_map if data.fit else None
+    )
+    return Model(transport, task.job, data.columns, data.steps)
 
 
 @torch.no_grad()
@@ -30,14 +34,23 @@ def conclude(
     answer = None
     if problem and terms and not task.brief:
         answer = problem.answer(terms, x[:MOST_ROWS].numpy())
-    assessment = assess(model.transport, task.cost, x, y, answer)
+    assessment = assess(model.transport, task.cost, x, y, answer, task.job.evaluation.network)
     if isinstance(game, StochasticKantorovichGame):
         assessment.metrics["dual_estimate"] = dual_estimate(game, data)
     files = model.files("model")
-    if not task.brief:
-        files["figures/transport.png"] = draw_transport(model.transport, x, y, data.columns, answer)
-        files["figures/history.png"] = draw_history(distances, kept_step, floor)
-    return assessment, files
+    if task.brief:
+        return assessment, files
+    if data.is_images:
+        files["figures/transport.png"] = draw_beside_targets(model.transport, x, y)
+        files["figures/draws.png"] = draw_draws(model.transport, x)
+    else:
+        names = (
+            data.columns
+            if data.steps.axes is None
+            else [f"component {n + 1}" for n in range(data.dim)]
+        )
+        files["figures/transport.png"] = draw_transport(model.transport, x, y, names, answer)
+    return assessment, files | {"figures/history.png": draw_history(distances, kept_step, floor)}
 
 
 def dual_estimate(game: StochasticKantorovichGame, data: Dataset) -> float:

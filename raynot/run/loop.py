@@ -14,7 +14,7 @@ from raynot.core.games import ANNEALED_BY
 from raynot.core.team import Team
 from raynot.run.build import Task, build_solver
 from raynot.run.conclusion import as_model, conclude, verdict
-from raynot.run.report import BEST_DISTANCE, DISTANCE, Outcome, Report
+from raynot.run.report import BEST_DISTANCE, DISTANCE, PROGRESS, Outcome, Report
 from raynot.run.validation import Keeper, Validator
 
 CHECKS = 25
@@ -106,7 +106,9 @@ class Training:
         if settled and self.keeper.accepts(at.step, scores[DISTANCE]):
             self.kept.load_state_dict(self.solver.averaged.state_dict())
         best = self.keeper.best if settled else scores[DISTANCE]
-        return self.report(metrics=scores | {BEST_DISTANCE: best})
+        drawn = self.task.data.is_images and self.team.leads and not self.task.brief
+        files = {f"{PROGRESS}/{at.step:09}.png": self.validator.picture()} if drawn else {}
+        return self.report(metrics=scores | {BEST_DISTANCE: best}, files=files)
 
     def retreat(self) -> Report:
         at = self.at

@@ -9,6 +9,7 @@ from raynot.storage import without_secrets
 Status = Literal["finished", "diverged", "stopped", "failed"]
 
 DISTANCE, DIVERSITY = "validation/energy_distance", "validation/diversity"
+PROGRESS = "figures/progress"  # a picture of the same images at each check, named by its step
 BEST_DISTANCE = "validation/best_energy_distance"
 
 

@@ -1,7 +1,7 @@
 """From what a user passed to a checked task. Every mistake in it is found here."""
 
 import re
-from pathlib import Path
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,14 @@ from raynot.config.dotted import Settings
 from raynot.config.job import Job
 from raynot.config.resolve import resolve
 from raynot.core.costs import Cost, EntropicCost, GroundCost
-from raynot.data.dataset import Dataset, prepare, tensor
-from raynot.data.files import as_table
+from raynot.data.dataset import Dataset, tensor
+from raynot.data.files import is_path, open_data
+from raynot.data.prepare import prepare
 from raynot.data.table import listing
 from raynot.errors import InputError
-from raynot.run.build import Networks, Task
-from raynot.storage import Remote, locate
+from raynot.run.build import Task
+from raynot.run.networks import Networks
+from raynot.storage import locate
 
 
 def make_task(
@@ -39,7 +41,7 @@ def make_task(
     }
     for key, side in (("data.source", source), ("data.target", target)):
         if side is not None:
-            settings[key] = side if isinstance(side, str | Path | Remote) else None
+            settings[key] = side if is_path(side) else None
     if networks is not None:
         settings["networks.form"] = "custom"
     if cost is not None:
@@ -51,7 +53,7 @@ def make_task(
     if (data := loaded.get((draft.data, draft.problem))) is None:
         data = loaded[draft.data, draft.problem] = load_data(draft, source, target)
     settings["name"] = settings.get("name") or default_name(draft)
-    job = resolve(settings, data.dim, data.rows)
+    job = resolve(settings, data.shape, data.rows)
     task = Task(job, data, job.cost.build(cost), networks)
     check_cost(task)
     return task
@@ -77,12 +79,12 @@ def check_cost(task: Task) -> None:
         raise InputError(
             "Your cost weighs the spread of draws: set noise.dim and solver.draws ≥ 2."
         )
-    x = data.scaling.restore_source(tensor(data.source.train[:7]))
-    y = data.scaling.restore_target(tensor(data.target.train[:7])).requires_grad_()
+    x = data.scaling.restore_source(tensor(data.source.validation[:4]))
+    y = data.scaling.restore_target(tensor(data.target.validation[:4])).requires_grad_()
     values = cost.ground(x, y)
     if not (isinstance(values, Tensor) and values.shape == (len(x),) and values.requires_grad):
         raise InputError(
-            "A ground cost takes tensors x [N, D] and y [N, D] to a tensor [N] of the costs of "
+            "A ground cost takes tensors x [N, *S] and y [N, *S] to a tensor [N] of the costs of "
             "their rows, and torch must be able to differentiate it in y."
         )
 
@@ -94,24 +96,25 @@ def load_data(job: Job, source: Any, target: Any) -> Dataset:
             raise InputError("Give either a built-in problem or a source and a target, not both.")
         generator = np.random.default_rng([settings.seed, 1])
         source, target = job.problem.draw(settings.rows, generator)
-    tables = []
-    for role, path, given in (
-        ("source", settings.source, source),
-        ("target", settings.target, target),
-    ):
-        if path is None and given is None:
-            raise InputError(
-                f"There is no {role}. Give --{role} PATH, data.{role} or problem.kind."
-            )
-        side = path or (given(settings.rows) if callable(given) else given)
-        tables.append(as_table(side, f"the {role}"))
-    return prepare(tables[0], tables[1], settings.columns, settings.held_out, settings.seed)
+    source = settings.source or source
+    target = settings.target or target
+    if target is None and settings.split_by:
+        target = source
+    sides = []
+    with ExitStack() as stack:
+        for role, given in (("source", source), ("target", target)):
+            if given is None:
+                raise InputError(
+                    f"There is no {role}. Give --{role} PATH, data.{role} or problem.kind."
+                )
+            drawn = given(settings.rows) if callable(given) else given
+            sides.append(open_data(stack, drawn, f"the {role}", settings.matrix))
+        return prepare(sides[0], sides[1], settings)
 
 
 def default_name(job: Job) -> str:
-    if job.data.source and job.data.target:
-        return as_name(f"{locate(job.data.source).stem}-to-{locate(job.data.target).stem}")
-    return job.problem.kind if job.problem else "run"
+    files = [locate(file).stem for file in (job.data.source, job.data.target) if file]
+    return as_name("-to-".join(files) or (job.problem.kind if job.problem else "run"))
 
 
 def as_name(text: str) -> str:

@@ -12,10 +12,12 @@ from raynot.core.solver import Solver
 from raynot.core.transport import push
 from raynot.data.dataset import Dataset, tensor
 from raynot.evaluation.distance import EnergyDistance
+from raynot.evaluation.gallery import COLUMNS, sheet, with_draws
 from raynot.run.report import DISTANCE, DIVERSITY
 
 # Output this many times wider than both the target and the untrained map's has blown up.
 BLOWN_WIDTH = 3.0
+WATCHED_IMAGES = 128
 
 
 class Validator:
@@ -24,7 +26,7 @@ class Validator:
     def __init__(self, solver: Solver, data: Dataset) -> None:
         self.solver, self.scale = solver, data.scaling.scale
         device = solver.team.device
-        self.x, y = (tensor(side.validation).to(device) for side in (data.source, data.target))
+        self.x, y = (rows.to(device) for rows in watched(data))
         noise = solver.game.noise
         generator = torch.Generator(device).manual_seed(0)
         self.z = noise.sample(len(self.x), 2 if noise.dim else 1, generator)
@@ -35,6 +37,12 @@ class Validator:
     @torch.no_grad()
     def draws(self, maps: nn.ModuleDict) -> Tensor:
         return push(maps["to_target"], self.x, self.z)
+
+    @torch.no_grad()
+    def picture(self) -> bytes:
+        """The first few images, and what the averaged map now makes of them."""
+        x, z = self.x[:COLUMNS], self.z[:COLUMNS]
+        return sheet(with_draws(x, push(self.solver.averaged.maps["to_target"], x, z)))
 
     def scores(self) -> dict[str, float] | None:
         """The scores in the data's units, or None after a blow-up. All workers get the same."""
@@ -54,10 +62,15 @@ class Validator:
         }
 
 
+def watched(data: Dataset) -> tuple[Tensor, Tensor]:
+    most = WATCHED_IMAGES if data.is_images else None
+    return tensor(data.source.validation[:most]), tensor(data.target.validation[:most])
+
+
 def validation_noise(data: Dataset) -> float:
     """The standard deviation of a perfect map's score."""
-    distance = EnergyDistance(tensor(data.target.validation))
-    return data.scaling.scale * distance.noise(len(data.source.validation))
+    x, y = watched(data)
+    return data.scaling.scale * EnergyDistance(y).noise(len(x))
 
 
 def width(points: Tensor) -> float:
@@ -77,8 +90,13 @@ class Keeper:
 
     @classmethod
     def suited_to(cls, validator: Validator, data: Dataset) -> "Keeper":
-        """With plenty of rows, the validation's own noise is far more than overfitting costs."""
-        return cls(validator.noise * (5.0 if data.rows >= PLENTY_OF_ROWS else 0.5))
+        """With plenty of rows, the validation's own noise is far more than overfitting costs.
+
+        Between pixels the distance favours blur, so it overrules a later state only by far.
+        """
+        return cls(
+            validator.noise * (5.0 if data.rows >= PLENTY_OF_ROWS or data.is_images else 0.5)
+        )
 
     def accepts(self, step: int, score: float) -> bool:
         self.best = min(self.best, score)

@@ -20,21 +20,22 @@ POINTS_BETWEEN = 16
 WEIGHTS = ("gamma", "source_gamma", "epsilon")
 
 
-def draw_front(trials: list[Trial], front: list[Trial], winners: list[Trial]) -> bytes:
+def draw_front(trials: list[Trial], front: list[Trial], winners: list[Trial], fit: str) -> bytes:
     def place(chosen: list[Trial]) -> list[list[float]]:
-        return [[t.metrics[name] for t in chosen] for name in ("diversity", "energy_distance")]
+        return [[t.metrics.get(name, np.nan) for t in chosen] for name in ("diversity", fit)]
 
     figure = Figure(figsize=(7, 4.5), layout="constrained")
     panel = figure.subplots()
     finished = [trial for trial in trials if trial.result and trial.status == "finished"]
-    floor = max(trial.result.baselines["floor"] for trial in finished if trial.result)
-    panel.axhspan(-floor, floor, color=TARGET, alpha=0.2, label="sampling noise")
+    if fit == "energy_distance":
+        floor = max(trial.result.baselines["floor"] for trial in finished if trial.result)
+        panel.axhspan(-floor, floor, color=TARGET, alpha=0.2, label="sampling noise")
+        panel.set_yscale("symlog", linthresh=max(floor, 1e-300))
     panel.plot(*place(finished), "o", color=SOURCE, alpha=0.6, label="finished trials")
     panel.plot(*place(front), "o-", color=MOVED, label="best")
     for winner, point in zip(winners, zip(*place(winners), strict=True), strict=True):
         panel.annotate(f"trial {winner.number}", point, (5, 5), textcoords="offset points")
-    panel.set_yscale("symlog", linthresh=max(floor, 1e-300))
-    panel.set(xlabel="diversity", ylabel="held-out energy distance")
+    panel.set(xlabel="diversity", ylabel=f"held-out {fit}")
     panel.legend()
     return png(figure)
 

@@ -21,7 +21,14 @@ from raynot.study.summary import Summary, estimate, grouped
 from raynot.study.trial import Trial, read_trials
 
 MakeTask = Callable[[Settings], Task]
-RERUN_METRICS = ("energy_distance", "baseline/floor", "diversity", "transport_cost", "objective")
+RERUN_METRICS = (
+    "frechet_distance",
+    "energy_distance",
+    "baseline/floor",
+    "diversity",
+    "transport_cost",
+    "objective",
+)
 
 
 class Proposer(Protocol):
@@ -135,11 +142,15 @@ class SweepPlan(Plan):
         make_search: Callable[[Ranking, list[Trial]], Proposer],
     ) -> None:
         super().__init__(sweep, folder, make_task)
-        self.sweep, self.ranking, self.stopping = sweep, Ranking(sweep), EarlyStopping()
+        first = make_task(overridden(sweep.job, next(sweep.corners())))
+        self.sweep, self.ranking, self.stopping = (
+            sweep,
+            Ranking.of_task(sweep, first),
+            EarlyStopping(),
+        )
         self.search = make_search(self.ranking, list(self.trials.values()))
         self.reruns: dict[int, list[Trial]] = {}
-        data = make_task(overridden(sweep.job, next(sweep.corners()))).data
-        self.searched, self.noise = data.without_test_rows(), validation_noise(data)
+        self.searched, self.noise = first.data.without_test_rows(), validation_noise(first.data)
         for trial in self.trials.values():
             for row in trial.history if trial.is_done else ():
                 self.judge(trial, row["progress"], row)
@@ -167,7 +178,7 @@ class SweepPlan(Plan):
             inner, data = trial.choice["solver.inner_steps"], self.searched
             usual = {"solver.inner_steps": self.sweep.job.get("solver.inner_steps", 2)}
             base = resolve(
-                overridden(self.sweep.job, trial.choice | usual), data.dim, data.rows
+                overridden(self.sweep.job, trial.choice | usual), data.shape, data.rows
             ).solver
             if base.steps:
                 steps = base.steps * (base.inner_steps + 1) / (inner + 1)
@@ -228,7 +239,7 @@ class SweepPlan(Plan):
     def headline(self) -> dict[str, float]:
         first = next(iter(self.reruns.values()), [])
         found = {
-            f"winner/{name}": estimate(first, name) for name in ("energy_distance", "diversity")
+            f"winner/{name}": estimate(first, name) for name in (self.ranking.fit, "diversity")
         }
         return super().headline() | {name: e.mean for name, e in found.items() if e}
 
@@ -240,7 +251,9 @@ class SweepPlan(Plan):
             folder.write("figures/importances.png", figures.draw_importances(importances))
         if best := self.ranking.best(trials):
             winners = self.ranking.winners(trials)
-            folder.write("figures/front.png", figures.draw_front(trials, best, winners))
+            folder.write(
+                "figures/front.png", figures.draw_front(trials, best, winners, self.ranking.fit)
+            )
         storage.remove(folder.path / "winners")  # Only copies: the reruns stay.
         for number, result in self.first_reruns().items():
             for name in ("job.yaml", "model", "figures"):

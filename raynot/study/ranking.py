@@ -2,12 +2,15 @@
 
 import math
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from raynot.config.space import Sweep
+from raynot.evaluation.features import Unavailable, feature_network
+from raynot.run.build import Task
 from raynot.study.trial import Trial
 
 # Shares of the budget that is left once the cost has settled, at which a trial may be stopped.
@@ -27,6 +30,16 @@ class Ranking:
     """γ defines the problem, so fit alone would only find the γ that is easiest to train."""
 
     sweep: Sweep
+    fit: str = "energy_distance"
+
+    @classmethod
+    def of_task(cls, sweep: Sweep, task: Task) -> "Ranking":
+        """Images are ranked on a network's features, if it can be had."""
+        if task.data.is_images and task.job.evaluation.network != "none":
+            with suppress(Unavailable):
+                feature_network(task.job.evaluation.network)
+                return cls(sweep, "frechet_distance")
+        return cls(sweep)
 
     @property
     def is_front(self) -> bool:
@@ -36,8 +49,8 @@ class Ranking:
     def objectives(self) -> dict[str, str]:
         """Optuna's names and directions."""
         if self.sweep.wanted.diversity is not None:
-            return {"energy_distance": "min", "diversity_miss": "min"}
-        return {"energy_distance": "min"} | ({"diversity": "max"} if self.is_front else {})
+            return {self.fit: "min", "diversity_miss": "min"}
+        return {self.fit: "min"} | ({"diversity": "max"} if self.is_front else {})
 
     def score(self, fit: float, diversity: float) -> Score:
         wanted = self.sweep.wanted
@@ -49,7 +62,7 @@ class Ranking:
         """Only a finished trial has a score, and so only such a one can win."""
         if trial.status != "finished":
             return None
-        score = self.score(trial.metrics["energy_distance"], trial.metrics["diversity"])
+        score = self.score(trial.metrics.get(self.fit, math.nan), trial.metrics["diversity"])
         return score if all(map(math.isfinite, score)) else None
 
     def values(self, trial: Trial) -> dict[str, float] | None:

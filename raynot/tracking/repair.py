@@ -1,8 +1,7 @@
 """Puts right the MLflow runs that a killed process, or an outage, left RUNNING."""
 
 import socket
-from contextlib import suppress
-from pathlib import Path
+from contextlib import nullcontext, suppress
 
 from mlflow.entities import Run
 
@@ -17,31 +16,30 @@ from raynot.tracking.tracker import PARENT, RUN_ID, Tracker
 KILLED = Outcome("stopped", "Killed before the end. The same command carries on.")
 
 
-def repair(store: Store) -> None:
-    """A folder that nobody holds has no process. Only this host's runs are ours to judge."""
+def repair(store: Store, held: RunFolder | None = None) -> None:
+    """A folder that nobody holds has no process. Only this host's runs are ours to judge.
+
+    `held` is the folder that this process has just taken. A study holds its trials' folders.
+    """
     experiments = [experiment.experiment_id for experiment in store.client.search_experiments()]
-    found = store.client.search_runs(experiments, "attributes.status = 'RUNNING'")
-    ours = [run for run in found if run.data.tags.get("host") == socket.gethostname()]
-    for run in ours:
+    for run in store.client.search_runs(experiments, "attributes.status = 'RUNNING'"):
         with suppress(InputError, *OUTAGES):
-            if PARENT not in run.data.tags and (folder := folder_of(run)):
-                with folder.held():
-                    for child in ours:
-                        if child.data.tags.get(PARENT) == run.info.run_id:
-                            settle(store, folder_of(child))
+            if (folder := folder_of(run)) and folder != held:
+                owner = RunFolder(folder.path.parent.parent) if PARENT in run.data.tags else folder
+                with nullcontext() if owner == held else owner.held():
                     settle(store, folder)
                     store.finish(patience=0)
 
 
 def folder_of(run: Run) -> RunFolder | None:
-    folder = RunFolder(storage.locate(run.data.tags.get("run_dir", Path())))
+    if run.data.tags.get("host") != socket.gethostname() or "run_dir" not in run.data.tags:
+        return None
+    folder = RunFolder(storage.locate(run.data.tags["run_dir"]))
     return folder if folder.text(RUN_ID) == run.info.run_id else None
 
 
-def settle(store: Store, folder: RunFolder | None) -> None:
+def settle(store: Store, folder: RunFolder) -> None:
     """Send MLflow all that the folder holds."""
-    if folder is None:
-        return
     record, tracker = Record(folder), Tracker(store, folder)
     if (result := Result.read(folder)) is None:
         (result := record.result(KILLED, tracker.run_id)).write()

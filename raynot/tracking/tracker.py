@@ -3,21 +3,29 @@
 Whatever MLflow misses can be sent again from the folder, so an outage never stops training.
 """
 
+import io
+import re
 import socket
+import tempfile
 import time
 from concurrent.futures import Future
 from contextlib import suppress
+from pathlib import Path
 
 from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
+from PIL import Image
 
 from raynot import storage
 from raynot.config.dotted import Settings
 from raynot.run.folder import PRIVATE, WHEN, Row, RunFolder
+from raynot.run.report import PROGRESS
 from raynot.run.result import Result
+from raynot.tracking.pyfunc import describe
 from raynot.tracking.store import OUTAGES, Store
 
 RUN_ID = f"{PRIVATE}/mlflow_run_id"
+SERIES = "progress"
 PARENT = "mlflow.parentRunId"
 STATUSES = {"finished": "FINISHED", "stopped": "KILLED", "diverged": "FAILED", "failed": "FAILED"}
 ARTIFACTS = (
@@ -90,6 +98,16 @@ class Tracker:
         if owed := points.keys() - self.sent:
             self.client.log_batch(self.id, [points[key] for key in sorted(owed)])
             self.sent |= owed
+            self.send_pictures()
+
+    def send_pictures(self) -> None:
+        """As a series, which MLflow's interface shows with a slider."""
+        assert self.sent is not None
+        for file in storage.children(self.folder.path / PROGRESS):
+            if file.stem.isdigit() and (point := (SERIES, int(file.stem))) not in self.sent:
+                image = Image.open(io.BytesIO(file.read_bytes()))
+                self.client.log_image(self.id, image, key=SERIES, step=point[1], synchronous=True)
+                self.sent.add(point)
 
     @property
     def id(self) -> str:
@@ -113,7 +131,10 @@ class Tracker:
         ]
         self.client.log_batch(self.id, params=params, tags=[RunTag(*tag) for tag in tags.items()])
         histories = (self.client.get_metric_history(self.id, key) for key in run.data.metrics)
-        return {(point.key, point.step) for history in histories for point in history}
+        pictures = self.client.list_artifacts(self.id, "images") if run.data.metrics else []
+        steps = (int(step) for file in pictures for step in re.findall(r"step\W(\d+)", file.path))
+        points = {(point.key, point.step) for history in histories for point in history}
+        return points | {(SERIES, step) for step in steps}
 
     def find(self) -> Run | None:
         try:
@@ -131,6 +152,10 @@ class Tracker:
             if file.name in ARTIFACTS:
                 with storage.fetched(file) as local:
                     self.client.log_artifact(self.id, str(local))
+        if (self.folder.path / "model").exists():
+            with tempfile.TemporaryDirectory() as scratch:
+                describe(Path(scratch), self.id)
+                self.client.log_artifacts(self.id, scratch, "model")
         self.client.set_terminated(self.id, STATUSES[result.status])
 
     def tag(self, name: str, text: str) -> None:
