@@ -42,7 +42,13 @@ class Network:
         script = "ip link set lo up && echo && exec sleep infinity"
         holder = background(["unshare", "-rn", "sh", "-c", script], stdout=subprocess.PIPE)
         (holder := stack.enter_context(holder)).stdout.readline()
-        self.inside = ["nsenter", f"--target={holder.pid}", "-Un", "--preserve-credentials"]
+        self.inside = [
+            "nsenter",
+            f"--target={holder.pid}",
+            "--user",
+            "--net",
+            "--preserve-credentials",
+        ]
         (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         self.env = {
             name: value for name, value in os.environ.items() if "proxy" not in name.lower()
@@ -52,7 +58,6 @@ class Network:
             "PATH": f"{RAY.parent}{os.pathsep}{os.environ['PATH']}",
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "off",
             "GLOO_SOCKET_IFNAME": "lo",
@@ -80,7 +85,9 @@ class Network:
         log = Path(tempfile.mkstemp(dir=self.home)[1])
         with log.open("w") as file:
             start = [RAY, "start", "--block", "--num-cpus=1", "--object-store-memory=300000000"]
-            node = self.start(*before, *start, *flags, stdout=file, stderr=file)
+            node = self.start(
+                *before, *start, "--node-ip-address=127.0.0.1", *flags, stdout=file, stderr=file
+            )
         until(lambda: "--block" in log.read_text() or node.poll() is not None)
         assert node.poll() is None, log.read_text()
         return node
@@ -202,7 +209,8 @@ def uri(name):
     return f"s3://bucket/{name}?scheme=http&endpoint_override=127.0.0.1:8333&region=us-east-1"
 for name, path in zip("ab", sys.argv[1:]):
     storage.copy(storage.locate(path), storage.locate(uri(f"my data/{name}.csv")))
-job = (uri("my data/a.csv"), uri("my data/b.csv"), {"solver.steps": 100, "checkpoints.every_seconds": 0.01})
+settings = {"solver.steps": 100, "checkpoints.every_seconds": 0.01}
+job = (uri("my data/a.csv"), uri("my data/b.csv"), settings)
 
 def interrupt(report):
     if report.step >= 40:

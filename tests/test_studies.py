@@ -1,9 +1,11 @@
 """Sweeps and ablations on real Ray, with real MLflow and a real browser."""
 
 import os
+import re
 import shutil
 import subprocess
 from dataclasses import replace
+from urllib.parse import urljoin
 
 import optuna
 import pandas as pd
@@ -191,6 +193,39 @@ def test_an_ablation_can_be_compared_in_the_mlflow_ui(ablation, runs, tmp_path):
         page.set_default_timeout(60_000)
         expect.set_options(timeout=60_000)
         page.goto(f"{url}/#/experiments/{experiment}/runs")
-        page.wait_for_timeout(5000)
-        page.screenshot(path="/tmp/shot0.png")
-        open("/tmp/runsdir", "w").write(str(runs))
+        compare_children(page, tmp_path)
+        open_figure(
+            page, f"{url}/#/experiments/{experiment}/runs/{ablation.mlflow_run_id}", tmp_path
+        )
+
+
+def compare_children(page, pictures):
+    parent = page.get_by_role("row").filter(has=page.get_by_role("link", name="sk", exact=True))
+    parent.locator("#expand").click()
+    children = page.get_by_role("row").filter(has_text=re.compile(r"00\d S[KM]"))
+    expect(children).to_have_count(5)
+    for child in children.all():
+        child.get_by_role("checkbox").check()
+    page.screenshot(path=pictures / "children.png")
+    page.get_by_role("button", name="Compare", exact=True).click()
+    expect(page.get_by_text("Comparing 5 Runs").first).to_be_visible()
+    for name in ("cost.source_gamma", "objective", "exact/objective"):
+        expect(
+            page.get_by_role("row").filter(has=page.get_by_text(name, exact=True)).first
+        ).to_be_attached()
+    page.screenshot(path=pictures / "comparison.png")
+    child = page.get_by_role("link", name=re.compile(r"^[0-9a-f]{32}$")).first.get_attribute("href")
+    show_artifact(page, urljoin(page.url, child), "figures/transport.png")
+
+
+def open_figure(page, run_url, pictures):
+    page.goto(run_url)
+    expect(page.get_by_role("cell", name=re.compile(r"SK 0\.9")).first).to_be_visible()
+    page.screenshot(path=pictures / "summary.png")
+    show_artifact(page, run_url, "figures/ablation.png")
+    page.screenshot(path=pictures / "figure.png")
+
+
+def show_artifact(page, run_url, path):
+    page.goto(f"{run_url}/artifacts/{path}")
+    page.wait_for_function("[...document.images].some(image => image.naturalWidth > 900)")

@@ -4,7 +4,7 @@ import copy
 import io
 import time
 from collections.abc import Generator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import torch
@@ -62,7 +62,7 @@ def train(task: Task, team: Team, checkpoint: bytes | None = None) -> Generator[
     if not task.brief:
         yield training.save()
     if team.leads:
-        yield training.conclude()
+        yield replace(training.conclude(), seconds=time.monotonic() - started)
 
 
 @dataclass

@@ -46,7 +46,7 @@ class Result:
         """Every final figure, under its MLflow name."""
         baselines = {f"baseline/{name}": value for name, value in self.baselines.items()}
         exact = {f"exact/{name}": value for name, value in self.exact.items()}
-        return self.metrics | baselines | exact | {"training_seconds": self.seconds}
+        return self.metrics | baselines | exact | {"seconds": self.seconds}
 
 
 class Record:

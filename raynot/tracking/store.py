@@ -20,6 +20,8 @@ from raynot.storage import without_secrets
 
 DATABASE, ARTIFACTS = "mlflow.db", "mlflow-artifacts"
 OUTAGES = (MlflowException, SQLAlchemyError, OSError)
+# Or the interface opens on its pages for language models.
+TRAINING = {"mlflow.experimentKind": "custom_model_development"}
 PATIENCE_SECONDS = 60.0
 
 
@@ -45,7 +47,7 @@ class Store:
     def open_experiment(self, name: str, location: str | None) -> str:
         if (experiment := self.client.get_experiment_by_name(name)) is None:
             with suppress(MlflowException):  # Another machine may have been quicker.
-                return self.client.create_experiment(name, location)
+                return self.client.create_experiment(name, location, TRAINING)
             experiment = self.client.get_experiment_by_name(name)
         if experiment is None or experiment.lifecycle_stage != "active":
             raise InputError(f"MLflow cannot use the experiment {name!r}. Was it deleted?")
