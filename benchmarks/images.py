@@ -75,7 +75,7 @@ def run(name: str, job: str, changes: dict[str, object], out: Path) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=600, help="of training, for each run")
+    parser.add_argument("--seconds", type=float, default=360, help="of training, for each run")
     parser.add_argument("--also", nargs="+", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--no-baseline", action="store_true")
     parser.add_argument("--out", type=Path, help="keep the runs in this folder")

@@ -7,5 +7,5 @@ cost:
   kind: weak
   gamma: 0.6667
 solver:
-  max_seconds: 600
+  max_seconds: 360
   compile: false

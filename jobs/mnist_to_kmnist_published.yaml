@@ -19,6 +19,7 @@ solver:
   final_rate: 1.0
   betas: [0.9, 0.999]
   averaging: 0.0
+  marginal_weight: 0.0
   expectile_weight: 0.0
   ramp: 0.3
   precision: float32

@@ -201,11 +201,11 @@ def test_an_ablation_can_be_compared_in_the_mlflow_ui(ablation, runs, tmp_path):
 
 def compare_children(page, pictures):
     parent = page.get_by_role("row").filter(has=page.get_by_role("link", name="sk", exact=True))
-    parent.locator("#expand").click()
+    parent.get_by_role("button").first.click()
     children = page.get_by_role("row").filter(has_text=re.compile(r"00\d S[KM]"))
     expect(children).to_have_count(5)
     for child in children.all():
-        child.get_by_role("checkbox").check()
+        child.get_by_role("checkbox", name="toggle row selection").check()
     page.screenshot(path=pictures / "children.png")
     page.get_by_role("button", name="Compare", exact=True).click()
     expect(page.get_by_text("Comparing 5 Runs").first).to_be_visible()

@@ -39,7 +39,7 @@ def for_images(draft: Job, shape: tuple[int, ...]) -> Settings:
         "solver.learning_rate": 2e-3,
         "solver.betas": (0.0, 0.95),
         "solver.potential_pace": 1.0,
-        "solver.marginal_weight": 0.0,
+        "solver.marginal_weight": 4.0,
         "solver.expectile_weight": 1.6,
         "checkpoints.every_seconds": 30.0,
     }

@@ -19,7 +19,7 @@ class Section(BaseModel):
 
 
 def as_pair(value: object) -> object:
-    return (value, value) if isinstance(value, int | float) else value
+    return (value, value) if isinstance(value, int | float | str) else value
 
 
 def as_labels(value: object) -> object:

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from raynot.config.resolve import resolve
 from raynot.config.space import PENALTY, Ablation, describe
 from raynot.data.problems import Gaussians
-from raynot.evaluation.pictures import EXACT, FAN_COLOURS, MOVED, SOURCE, TARGET, png
+from raynot.evaluation.pictures import EXACT, MOVED, SOURCE, TARGET, png
 from raynot.study.summary import estimate, grouped
 from raynot.study.trial import Trial
 
@@ -56,7 +56,7 @@ def draw_ablation(ablation: Ablation, trials: list[Trial]) -> bytes:
     if apart is None:
         apart = tuple(key for key in ablation.grid if key not in (settings.x, settings.rows))
     rows = grouped(trials, lambda trial: caption(trial, (settings.rows,) if settings.rows else ()))
-    size = (3.6 * len(settings.metrics), 3.3 * len(rows))
+    size = (3.6 * len(settings.metrics), 3.1 * len(rows) + 0.4)
     figure = Figure(figsize=size, layout="constrained")
     strips = figure.subfigures(len(rows), squeeze=False)[:, 0]
     for strip, (title, in_row) in zip(strips, rows.items(), strict=True):
@@ -69,9 +69,11 @@ def draw_ablation(ablation: Ablation, trials: list[Trial]) -> bytes:
             else:
                 lines = grouped(in_row, lambda trial: caption(trial, apart))
                 draw_lines(panel, lines, settings.x, metric, settings.log_x)
-        if panels[0].get_legend_handles_labels()[0]:
-            for text in panels[0].legend(fontsize="small").get_texts():
-                text.set_parse_math(False)
+    legend = figure.legend(
+        *panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
     return png(figure)
 
 
@@ -90,7 +92,7 @@ def draw_arms(panel: Axes, trials: list[Trial], metric: str) -> None:
 def draw_lines(panel: Axes, lines: dict[str, list[Trial]], x: str, metric: str, log: bool) -> None:
     places = []
     for index, (label, trials) in enumerate(lines.items()):
-        colour = FAN_COLOURS[index % len(FAN_COLOURS)]
+        colour = f"C{index % 10}"
         points = grouped(trials, lambda trial: position(trial, x))
         places += list(points)
         draw_points(panel, points, metric, colour, f"{label} learned".strip())
