@@ -192,7 +192,7 @@ def test_an_ablation_can_be_compared_in_the_mlflow_ui(ablation, runs, tmp_path):
         page = browser.new_page(viewport={"width": 1500, "height": 1000})
         page.set_default_timeout(60_000)
         expect.set_options(timeout=60_000)
-        page.goto(f"{url}/#/experiments/{experiment}/runs")
+        page.goto(f"{url}/#/experiments/{experiment}/runs?workflowType=machine_learning")
         compare_children(page, tmp_path)
         open_figure(
             page, f"{url}/#/experiments/{experiment}/runs/{ablation.mlflow_run_id}", tmp_path

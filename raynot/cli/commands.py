@@ -168,7 +168,8 @@ def ui(
 
     runs = find_store(runs_dir)
     repair(Store(runs, given=local_uri(runs)))
-    print(f"MLflow is starting at http://127.0.0.1:{port}. Ctrl-C ends it.", flush=True)
+    address = f"http://127.0.0.1:{port}/#/experiments?workflowType=machine_learning"
+    print(f"MLflow is starting at {address}\nCtrl-C ends it.", flush=True)
     serve(runs, port)
 
 

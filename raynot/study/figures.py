@@ -61,7 +61,7 @@ def draw_ablation(ablation: Ablation, trials: list[Trial]) -> bytes:
     strips = figure.subfigures(len(rows), squeeze=False)[:, 0]
     for strip, (title, in_row) in zip(strips, rows.items(), strict=True):
         strip.suptitle(title, parse_math=False)
-        panels = strip.subplots(1, len(settings.metrics), squeeze=False)[0]
+        panels = strip.subplots(1, len(settings.metrics), squeeze=False, sharex=True)[0]
         for panel, metric in zip(panels, settings.metrics, strict=True):
             panel.set_ylabel(metric, parse_math=False)
             if settings.x is None:
@@ -107,7 +107,9 @@ def draw_lines(panel: Axes, lines: dict[str, list[Trial]], x: str, metric: str, 
     if log and sizes and all(isinstance(place, float) and place > 0 for place in places):
         panel.set_xscale("log")
     elif log and sizes:
-        panel.set_xscale("symlog", linthresh=2 * min(sizes))
+        panel.set_xscale("symlog", linthresh=2 * min(sizes), linscale=1.5)
+        panel.set_xticks(places, [f"{place:g}" for place in places], minor=False, rotation=90)
+        panel.minorticks_off()
 
 
 def draw_points(

@@ -19,7 +19,7 @@ class Estimate(NamedTuple):
     spread: float | None
 
     def __str__(self) -> str:
-        return f"{self.mean:.4g}" + ("" if self.spread is None else f" ± {self.spread:.2g}")
+        return f"{self.mean:.4g}" + (f" ± {self.spread:.2g}" if self.spread else "")
 
 
 def estimate(trials: Iterable[Trial], metric: str) -> Estimate | None:
