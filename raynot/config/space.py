@@ -147,6 +147,8 @@ class Ablation(Space):
         cases = list(itertools.islice(self.cases(), MOST_TRIALS + 1))
         if len(cases) * self.seeds > MOST_TRIALS:
             raise InputError(f"The arms, grid and seeds make more than {MOST_TRIALS:,} trials.")
+        if len(dict(cases)) < len(cases):
+            raise InputError("The grid lists a value twice.")
         for arm, settings in self.arms.items():
             if both := sorted(settings.keys() & self.grid.keys()):
                 raise InputError(f"{both[0]} is set by both the grid and the arm {arm!r}.")
@@ -203,8 +205,14 @@ def product(axes: dict[str, list[Any]]) -> Iterator[Settings]:
 
 
 def describe(choice: Settings) -> str:
-    return ", ".join(f"{key.split('.')[-1]}={shown(value)}" for key, value in choice.items())
+    return ", ".join(f"{short(key)}={shown(value)}" for key, value in choice.items())
+
+
+def short(key: str) -> str:
+    last = key.rpartition(".")[2]
+    return key if last in ("kind", "dim", "seed", "scale") else last
 
 
 def shown(value: Any) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
+    """A number that a person typed stays whole."""
+    return f"{value:.3g}" if isinstance(value, float) and len(str(value)) > 12 else str(value)

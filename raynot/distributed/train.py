@@ -80,7 +80,7 @@ def relayed(relay: Any, ended: Future[Any], patience: float) -> Iterator[Report]
         elif news != STARTED:
             raise news
         elif (starts := starts + 1) > MOST_FRUITLESS_STARTS:
-            raise RuntimeError(
+            raise ChildProcessError(
                 f"Workers died {MOST_FRUITLESS_STARTS} times without reaching a new checkpoint. "
                 "Are the nodes short of memory?"
             )

@@ -83,7 +83,8 @@ def may_change(key: str) -> bool:
 
 
 def has_ended(folder: RunFolder) -> bool:
-    return (folder.read_json(RESULT) or {}).get("status") in ENDED
+    is_ours = (folder.path / PRIVATE).exists()
+    return is_ours and (folder.read_json(RESULT) or {}).get("status") in ENDED
 
 
 def lasting(out: "str | Place") -> Place:

@@ -109,7 +109,11 @@ class Plan:
 class AblationPlan(Plan):
     def __init__(self, ablation: Ablation, folder: RunFolder, make_task: MakeTask) -> None:
         super().__init__(ablation, folder, make_task)
-        self.ablation, self.cases = ablation, list(ablation.cases())
+        # The numbering of earlier starts holds, even if the arms have changed places since.
+        cases = {trial.label: trial.choice for trial in self.trials.values()} | dict(
+            ablation.cases()
+        )
+        self.ablation, self.cases = ablation, list(cases.items())
 
     @property
     def size(self) -> int:

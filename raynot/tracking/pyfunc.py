@@ -1,7 +1,6 @@
 """Lets `mlflow.pyfunc.load_model` open a logged model folder."""
 
 from contextlib import ExitStack
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,10 @@ DEFAULTS: dict[str, Any] = {"mean": False, "seed": 0, "time": 1.0}
 
 
 def describe(folder: Path, run_id: str) -> None:
-    """Write the files that make a model folder an MLflow model."""
+    """Write the file that makes a model folder an MLflow model.
+
+    It lists no requirements: MLflow would fetch whatever has raynot's name on a public index.
+    """
     from mlflow import models
     from mlflow.types import ParamSchema, ParamSpec
 
@@ -23,7 +25,6 @@ def describe(folder: Path, run_id: str) -> None:
     params = ParamSchema([ParamSpec(k, kinds[type(v)], v) for k, v in DEFAULTS.items()])
     model = models.Model("model", run_id, signature=models.ModelSignature(params=params))
     model.add_flavor("python_function", loader_module=__name__).save(str(folder / "MLmodel"))
-    (folder / "requirements.txt").write_text(f"raynot=={version('raynot')}\n")
 
 
 class Predictor:
