@@ -210,3 +210,13 @@ def test_apply_imports_neither_ray_nor_mlflow(strong, tables, tmp_path):
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "torch" in imported
     assert not imported & {"ray", "mlflow"}
+
+
+def test_a_table_with_times_can_be_written_as_h5ad(strong, tmp_path):
+    frame = pd.DataFrame(X, columns=COLUMNS).assign(when=pd.Timestamp("2020-01-02"))
+    frame.to_parquet(tmp_path / "in.parquet")
+    written = anndata.read_h5ad(
+        raynot.apply(strong.model, tmp_path / "in.parquet", tmp_path / "out.h5ad")
+    )
+    assert set(written.obs["when"]) == {"2020-01-02"}
+    np.testing.assert_allclose(written[:, COLUMNS].X, strong.model.mean(X))

@@ -12,9 +12,9 @@ from raynot.config.dotted import parse_assignments
 from raynot.config.space import Ablation, Sweep, read_space
 from raynot.distributed.search import Search
 from raynot.run.folder import RunFolder
-from raynot.study.plans import SweepPlan
 from raynot.study.ranking import EarlyStopping, Ranking, Score, rung_at
 from raynot.study.summary import as_text
+from raynot.study.sweep import SweepPlan
 
 WEAK = PROBLEM | {"cost.kind": "weak"}
 GAMMA = {"cost.gamma": {"low": 0, "high": 2}}

@@ -30,7 +30,8 @@ import raynot
 from raynot.config.job import ClusterSettings
 from raynot.config.space import Space
 from raynot.distributed.cluster import connect
-from raynot.distributed.tune import Order, run_trials
+from raynot.distributed.runner import Order
+from raynot.distributed.tune import run_trials
 from raynot.run.task import make_task
 
 PARENT = "mlflow.parentRunId"
@@ -123,6 +124,19 @@ def test_a_sweep_gives_up_when_every_trial_fails_alike(cluster, runs):
     children = family(runs, result.mlflow_run_id)[1]
     assert len(children) == len(result.trials) < 8
     assert "RUNNING" not in {run.info.status for run in children}
+
+
+def test_a_trial_whose_process_dies_is_run_again(cluster, runs, tmp_path):
+    def dies_once(x, y, driver=os.getpid()):  # noqa: B008
+        if os.getpid() != driver and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os._exit(1)
+        return (x - y).abs().sum(1)
+
+    space = {"seeds": 1, "job": PROBLEM | {"solver.steps": 10}, "arms": {"only": {"noise.dim": 1}}}
+    result = raynot.ablate(space, cost=dies_once, out=runs / "revived")
+    assert (tmp_path / "died").exists()
+    assert [run.info.status for run in family(runs, result.mlflow_run_id)[1]] == ["FINISHED"]
 
 
 def test_trials_that_fall_behind_are_stopped_early(cluster, runs):

@@ -1,6 +1,6 @@
 """AnnData, in memory and in .h5ad files. anndata is an extra, imported only for a file."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +38,7 @@ def of_anndata(data: Any, origin: str, matrix: str | None) -> Table:
     }
     present = named | ({} if data.X is None else {"X": data.X})
     name = slot(origin, matrix, list(present))
-    return of_matrix(origin, lambda: present[name], data.obs, data.var, name)
+    return of_matrix(origin, present[name], data.obs, data.var, name)
 
 
 def read_h5ad(path: Path, origin: str, matrix: str | None) -> Table:
@@ -49,19 +49,16 @@ def read_h5ad(path: Path, origin: str, matrix: str | None) -> Table:
     present = ["X"] * ("X" in file) + [f"{s}/{key}" for s in SECTIONS for key in file.get(s, ())]
     name = slot(origin, matrix, present)
 
-    def values() -> Any:
-        if file[name].attrs.get("encoding-type") == "csr_matrix":
-            return io.sparse_dataset(file[name])
-        return file[name] if isinstance(file[name], h5py.Dataset) else io.read_elem(file[name])
-
+    values = file[name]
+    if values.attrs.get("encoding-type") == "csr_matrix":
+        values = io.sparse_dataset(values)
+    elif not isinstance(values, h5py.Dataset):  # Stored by column, so read whole.
+        values = io.read_elem(values)
     return of_matrix(origin, values, io.read_elem(file["obs"]), io.read_elem(file["var"]), name)
 
 
-def of_matrix(
-    origin: str, load: Callable[[], Any], obs: Any = None, var: Any = None, name: str = "X"
-) -> Table:
+def of_matrix(origin: str, values: Any, obs: Any = None, var: Any = None, name: str = "X") -> Table:
     """A dense or sparse matrix, made dense a piece at a time."""
-    values = load()
     values = values.tocsr() if hasattr(values, "tocsr") else getattr(values, "values", values)
     cells = NO_CELLS if obs is None else pa.Table.from_pandas(obs, preserve_index=True)
     names = None if var is None or name.startswith("obsm/") else [str(n) for n in var.index]
@@ -74,7 +71,7 @@ def of_matrix(
             block = block.toarray() if hasattr(block, "toarray") else np.asarray(block)
             yield Piece(origin, start, cells[start:stop], block, names)
 
-    return Table(origin, pieces, values.shape[0], var, name)
+    return Table(origin, pieces, var, name)
 
 
 def write_h5ad(path: Path, pieces: Iterable[Piece], like: Table) -> None:
@@ -86,38 +83,39 @@ def write_h5ad(path: Path, pieces: Iterable[Piece], like: Table) -> None:
     import h5py
     import pandas as pd
 
-    described, names = [], None
+    described = []
     with h5py.File(path, "w") as file:
         for piece in pieces:
-            assert piece.block is not None
-            width, names = piece.block.shape[1], piece.block_names
-            if like.slot not in file:
-                chunks = (max(1, 2**17 // width), width)
-                file.create_dataset(
-                    like.slot, (0, width), piece.block.dtype, chunks=chunks, maxshape=(None, width)
-                )
-            matrix = file[like.slot]
-            matrix.resize(len(matrix) + len(piece), axis=0)
-            matrix[-len(piece) :] = piece.block
+            matrix = append(file, like.slot, piece.block)
             described.append(piece.cells)
-        obs = (
-            pa.concat_tables(described).to_pandas().reset_index(drop=True)
-            if like.variables is None
-            else pa.concat_tables(described).to_pandas()
-        )
-        obs = obs.reindex(range(len(matrix))) if len(obs) == 0 else obs
+        obs = pa.concat_tables(described).to_pandas()
+        obs = obs if len(obs) else pd.DataFrame(index=range(len(matrix)))
+        unheld = obs.select_dtypes(["datetime", "datetimetz", "timedelta", "object"]).columns
+        obs[unheld] = obs[unheld].astype("string")  # The format has no times, and no lists.
         obs.index = anndata.utils.make_index_unique(obs.index.astype(str))
         var = like.variables
         if var is None:
-            var = pd.DataFrame(index=names or [str(number) for number in range(width)])
-        for frame in (obs, var):
-            for column in frame.select_dtypes(["object", "string"]):
-                frame[column] = frame[column].astype(object).astype("category")
+            var = pd.DataFrame(index=piece.block_names or list(map(str, range(matrix.shape[1]))))
+        whole = anndata.AnnData(obs=obs, var=var)
+        whole.strings_to_categoricals()
         with anndata.settings.override(allow_write_nullable_strings=True):
-            anndata.io.write_elem(file, "obs", obs)
-            anndata.io.write_elem(file, "var", var)
-        kinds = [(file, "anndata", "0.1.0"), (matrix, "array", "0.2.0")]
-        for element, kind, version in kinds + [
-            (file.require_group(s), "dict", "0.1.0") for s in SECTIONS
-        ]:
-            element.attrs.update({"encoding-type": kind, "encoding-version": version})
+            anndata.io.write_elem(file, "obs", whole.obs)
+            anndata.io.write_elem(file, "var", whole.var)
+        mark(file, "anndata", "0.1.0")
+        mark(matrix, "array", "0.2.0")
+        for section in SECTIONS:
+            mark(file.require_group(section), "dict", "0.1.0")
+
+
+def append(file: Any, name: str, block: Any) -> Any:
+    width = block.shape[1]
+    if name not in file:
+        chunks = (max(1, 2**15 // width), width)
+        file.create_dataset(name, (0, width), block.dtype, chunks=chunks, maxshape=(None, width))
+    file[name].resize(len(file[name]) + len(block), axis=0)
+    file[name][-len(block) :] = block
+    return file[name]
+
+
+def mark(element: Any, kind: str, version: str) -> None:
+    element.attrs.update({"encoding-type": kind, "encoding-version": version})

@@ -95,7 +95,7 @@ def read_npy(path: Path, origin: str) -> Table | Images:
         for start, stop in spans(origin, len(mapped()), mapped()[:1].size or 1):
             yield Piece(origin, start, block=np.array(as_columns(mapped())[start:stop]))
 
-    return Table(origin, pieces, len(mapped()))
+    return Table(origin, pieces)
 
 
 def read_npz(path: Path, origin: str, matrix: str | None) -> Table | Images:
@@ -104,7 +104,7 @@ def read_npz(path: Path, origin: str, matrix: str | None) -> Table | Images:
         if {"indptr", "indices", "format"} <= set(names):
             from scipy.sparse import load_npz
 
-            return annotated.of_matrix(origin, lambda: load_npz(path))
+            return annotated.of_matrix(origin, load_npz(path))
         if len(names) != 1 and matrix not in names:
             raise InputError(f"{origin} holds {listing(names)}. Choose one with data.matrix.")
         return of_array(arrays[matrix if matrix in names else names[0]], origin)
@@ -136,7 +136,7 @@ def read_parquet(path: Path, origin: str) -> Table:
                     row += len(cells)
                 break
 
-    return Table(origin, pieces, dataset.count_rows())
+    return Table(origin, pieces)
 
 
 def width(cells: pa.Table) -> int:
@@ -147,7 +147,7 @@ def in_memory(data: Any, origin: str, matrix: str | None) -> Table | Images:
     if hasattr(data, "var_names"):
         return annotated.of_anndata(data, origin, matrix)
     if hasattr(data, "tocsr"):
-        return annotated.of_matrix(origin, lambda: data)
+        return annotated.of_matrix(origin, data)
     if isinstance(data, torch.Tensor):
         data = data.detach().cpu()
         data = data.float() if data.dtype == torch.bfloat16 else data
@@ -182,4 +182,4 @@ def as_columns(array: NDArray[Any]) -> NDArray[Any]:
 
 def in_pieces(whole: Piece, columns: int) -> Table:
     bounds = list(spans(whole.origin, len(whole), columns))
-    return Table(whole.origin, lambda: (whole.slice(*span) for span in bounds), len(whole))
+    return Table(whole.origin, lambda: (whole.slice(*span) for span in bounds))

@@ -47,7 +47,8 @@ def write_table(path: Path, moved: Moved, original: Table, columns: list[str] | 
     if suffix == ".parquet":
         writer = pyarrow.parquet.ParquetWriter(path, first.schema, use_dictionary=False)
     else:
-        named = columns or original.head.features or "draw" in first.column_names
+        named = columns or original.head.features or original.head.cells.num_columns
+        named = named or "draw" in first.column_names
         options = pyarrow.csv.WriteOptions(
             include_header=bool(named), delimiter="\t" if suffix == ".tsv" else ","
         )

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from raynot.core.steps import check_domain
 from raynot.data.settings import DataSettings
-from raynot.data.table import Missing, Piece, Rows, Table, is_numeric, listing
+from raynot.data.table import Piece, Rows, Table, is_numeric, listing
 from raynot.errors import InputError
 
 SPILL_FROM_BYTES = 2**26
@@ -110,7 +110,7 @@ def rows_of(piece: Piece, names: list[str] | None, wanted: NDArray[np.bool_], ga
     try:
         for row in () if gaps else np.flatnonzero(wanted & np.isnan(rows).any(1))[:1]:
             piece.slice(row, row + 1).rows(names)
-    except Missing as error:
+    except InputError as error:
         raise InputError(f"{error} To leave such rows out, set data.drop_missing=true.") from None
     return rows
 

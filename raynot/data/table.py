@@ -94,7 +94,7 @@ class Piece:
                 value, name = values[row, column], names[column] if names else column + 1
                 what = "a missing value (NaN)" if np.isnan(value) else f"the unusable value {value}"
                 where = f"row {self.first_row + row + 1}, column {name}"
-                raise Missing(f"{self.origin} has {what} in {where}.", bool(np.isnan(value)))
+                raise InputError(f"{self.origin} has {what} in {where}.")
         return values
 
     def gather(self, names: list[str]) -> NDArray[Any]:
@@ -135,21 +135,12 @@ class Piece:
         return self.cells[name]
 
 
-class Missing(InputError):
-    """A value that is not a finite number."""
-
-    def __init__(self, message: str, is_gap: bool = False) -> None:
-        super().__init__(message)
-        self.is_gap = is_gap
-
-
 @dataclass(frozen=True)
 class Table:
     """`read` gives the pieces afresh at each call."""
 
     origin: str
     read: Callable[[], Iterator[Piece]]
-    length: int | None = None  # if it is known without reading
     variables: Any = None  # AnnData's `var`
     slot: str = "X"  # and which of its matrices this is
 

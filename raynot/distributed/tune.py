@@ -3,9 +3,9 @@
 import os
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Protocol
 from unittest.mock import patch
 
@@ -14,14 +14,10 @@ from ray import tune
 from ray.tune.search import Searcher
 
 from raynot.config.space import Space
-from raynot.core.team import Team
 from raynot.distributed.cluster import Cluster, kept_signals
-from raynot.run.build import Task, pick_device
-from raynot.run.loop import train
-from raynot.run.report import Report, interrupted
+from raynot.distributed.runner import Order, Sealed, TrialRunner
+from raynot.run.report import Report
 
-# Each delivery makes the trial wait for the driver, so reports travel together.
-SECONDS_PER_DELIVERY = 10.0
 QUIETLY = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
@@ -29,16 +25,6 @@ QUIETLY = {
     "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1000000",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
 }
-
-
-@dataclass(frozen=True)
-class Order:
-    """One trial to run. Its reports are delivered at once when `progress` passes a milestone."""
-
-    name: str
-    task: Task
-    checkpoint: bytes | None
-    milestones: tuple[float, ...]
 
 
 class Director(Protocol):
@@ -96,16 +82,6 @@ def run_trials(cluster: Cluster, space: Space, workers: int, director: Director)
         raise KeyboardInterrupt
 
 
-class Sealed:
-    """A value that Tune passes on without copying it or looking inside."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __deepcopy__(self, memo: object) -> "Sealed":
-        return self
-
-
 class Dispatcher(Searcher):
     def __init__(self, director: Director, cluster: Cluster) -> None:
         super().__init__()
@@ -126,8 +102,9 @@ class Dispatcher(Searcher):
         self.patience = task.job.cluster.patience_seconds
         if id(task.data) not in self.shared:  # One copy for each node, whatever the trials.
             self.shared[id(task.data)] = (task.data, ray.put(self.cluster.shipped(task.data)))
-        light = replace(order, task=replace(task, data=self.shared[id(task.data)][1]))  # type: ignore[arg-type]
-        return {"order": Sealed((ray.put(light), self.cluster))}
+        absent: Any = None
+        light = ray.put(replace(order, task=replace(task, data=absent)))
+        return {"order": Sealed((light, self.shared[id(task.data)][1], self.cluster))}
 
     def hear(self, trial_id: str, reports: list[Report]) -> bool:
         self.heard = time.monotonic()
@@ -161,7 +138,7 @@ class Dispatcher(Searcher):
         return {}
 
     def save(self, checkpoint_path: str) -> None:
-        open(checkpoint_path, "wb").close()  # noqa: PTH123
+        Path(checkpoint_path).touch()
 
 
 @dataclass
@@ -173,53 +150,3 @@ class Listener(tune.Stopper):
 
     def stop_all(self) -> bool:
         return self.dispatcher.must_end()
-
-
-class TrialRunner(tune.Trainable):
-    """Runs trial after trial in one process, which keeps its imports and its compiled code."""
-
-    def setup(self, config: dict[str, Any]) -> None:
-        self.running = ExitStack()
-        reference, cluster = config["order"].value
-        self.order: Order = ray.get(reference)
-        self.reports = self.running.enter_context(closing(self.run(cluster)))
-        self.progress = 0.0
-
-    def run(self, cluster: Cluster) -> Any:
-        order, last = self.order, Report(0, 0.0, 0.0)
-        try:
-            with ExitStack() as stack:
-                task = replace(order.task, data=ray.get(order.task.data))  # type: ignore[call-overload]
-                reports: Iterator[Report]
-                if task.job.cluster.workers > 1:
-                    from raynot.distributed.train import train_on
-
-                    reports = stack.enter_context(train_on(cluster, task, order.checkpoint))
-                else:
-                    team = Team(pick_device(task.job.cluster.device))
-                    reports = train(task, team, order.checkpoint)
-                for last in reports:
-                    yield last
-        except Exception as error:
-            yield Report(last.step, last.progress, last.seconds, outcome=interrupted(error))
-
-    def step(self) -> dict[str, Any]:
-        deadline, delivery = time.monotonic() + SECONDS_PER_DELIVERY, []
-        for report in self.reports:
-            delivery.append(report)
-            before, self.progress = (
-                self.progress,
-                report.progress if report.metrics else self.progress,
-            )
-            passed = any(before < mark <= self.progress for mark in self.order.milestones)
-            if passed or report.outcome or time.monotonic() > deadline:
-                break
-        return {"reports": Sealed(delivery)}
-
-    def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self.cleanup()
-        self.setup(new_config)
-        return True
-
-    def cleanup(self) -> None:
-        self.running.close()

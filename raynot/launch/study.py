@@ -1,6 +1,7 @@
 """A sweep or an ablation, from its checks to its summary."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -15,16 +16,19 @@ from raynot.run.claim import Work, claim
 from raynot.run.report import Outcome, Report, interrupted
 from raynot.run.result import Record
 from raynot.storage import Place
-from raynot.study.plans import AblationPlan, Errand, MakeTask, Plan, SweepPlan
+from raynot.study.ablation import AblationPlan
+from raynot.study.plan import Errand, MakeTask, Plan
 from raynot.study.summary import StudyResult, Summary
+from raynot.study.sweep import SweepPlan
 from raynot.study.trial import STOPPED_EARLY, Trial
 
 if TYPE_CHECKING:
-    from raynot.distributed.tune import Order
+    from raynot.distributed.runner import Order
     from raynot.tracking.store import Store
     from raynot.tracking.tracker import Tracker
 
 FAILURES_TO_GIVE_UP = 3
+DEATHS_TO_FAIL = 3
 
 
 class Hopeless(RuntimeError):
@@ -132,6 +136,8 @@ class Conductor:
         self.stages = plan.stages()
         self.stage: Iterator[Errand] | None = iter(())
         self.running: dict[str, tuple[Errand, Follower]] = {}
+        self.deaths: Counter[str] = Counter()
+        self.lost: list[str] = []  # to go on from their checkpoints
         self.causes: list[str | None] = [None for trial in plan.ended() if trial.is_done]
 
     @property
@@ -139,6 +145,8 @@ class Conductor:
         return self.stage is None
 
     def next(self) -> "Order | None":
+        if self.lost:
+            return self.order(self.lost.pop())
         while self.stage is not None:
             if errand := next(self.stage, None):
                 return self.begin(errand)
@@ -148,7 +156,6 @@ class Conductor:
         return None
 
     def begin(self, errand: Errand) -> "Order":
-        from raynot.distributed.tune import Order
         from raynot.tracking.tracker import PARENT, Tracker
 
         trial, task, folder = errand.trial, errand.task, errand.trial.folder
@@ -161,16 +168,22 @@ class Conductor:
             name = f"{trial.number:03} {trial.label}"
             tracker = Tracker(self.store, folder, name, trial.settings, tags)
         self.running[str(folder.path)] = (errand, Follower(task.job, folder, tracker))
-        checkpoint, _ = folder.last_checkpoint()
-        return Order(str(folder.path), task, checkpoint, self.plan.milestones(task))
+        return self.order(str(folder.path))
+
+    def order(self, name: str) -> "Order":
+        from raynot.distributed.runner import Order
+
+        errand, _ = self.running[name]
+        checkpoint, _ = errand.trial.folder.last_checkpoint()
+        return Order(name, errand.task, checkpoint, self.plan.milestones(errand.task))
 
     def hear(self, name: str, reports: list[Report]) -> bool:
         errand, follower = self.running[name]
-        hopeless = False
+        behind = False
         for report in reports:
             follower.add(report)
-            hopeless |= self.plan.stops(errand, report)
-        if hopeless and follower.result is None:
+            behind |= self.plan.stops(errand, report)
+        if behind and follower.result is None:
             reason = "most trials with as good a diversity fitted clearly better by then"
             follower.close(Outcome("stopped", f"{STOPPED_EARLY}: {reason}."))
         if follower.result:
@@ -178,7 +191,11 @@ class Conductor:
         return follower.result is None
 
     def lose(self, name: str) -> None:
-        lost = "Failed: the trial's process died. Was its node lost, or short of memory?"
+        self.deaths[name] += 1
+        if self.deaths[name] < DEATHS_TO_FAIL:
+            self.lost.append(name)
+            return
+        lost = "Failed: the trial's process keeps dying. Is its node short of memory?"
         self.running[name][1].close(Outcome("failed", lost))
         self.end(name)
 

@@ -1,26 +1,26 @@
-"""Which trials a study runs, in what order, and what it makes of them."""
+"""A sweep: the trials that a search proposes, and then its winners again."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
 from raynot import storage
 from raynot.config.dotted import Settings
 from raynot.config.resolve import resolve
-from raynot.config.space import Ablation, Space, Sweep, describe, overridden
+from raynot.config.space import Sweep, describe, overridden
 from raynot.run.build import Task
 from raynot.run.folder import Row, RunFolder
 from raynot.run.loop import earliest_kept
-from raynot.run.report import BEST_DISTANCE, DISTANCE, DIVERSITY, Report
+from raynot.run.report import DISTANCE, DIVERSITY, Report
 from raynot.run.result import Result
 from raynot.run.validation import validation_noise
 from raynot.study import figures
+from raynot.study.plan import Errand, MakeTask, Plan
 from raynot.study.ranking import RUNGS, EarlyStopping, Ranking, rung_at
-from raynot.study.summary import Summary, estimate, grouped
-from raynot.study.trial import Trial, read_trials
+from raynot.study.summary import Summary, estimate
+from raynot.study.trial import Trial
 
-MakeTask = Callable[[Settings], Task]
 RERUN_METRICS = (
     "frechet_distance",
     "energy_distance",
@@ -35,106 +35,6 @@ class Proposer(Protocol):
     def ask(self, number: int) -> Settings: ...
     def tell(self, trial: Trial) -> None: ...
     def export(self, path: Path, trials: list[Trial]) -> dict[str, dict[str, float]]: ...
-
-
-@dataclass(frozen=True)
-class Errand:
-    """A trial to run. A rerun of a winner is no trial of the study's, and gets no MLflow run."""
-
-    trial: Trial
-    task: Task
-    is_rerun: bool = False
-
-
-class Plan:
-    def __init__(self, space: Space, folder: RunFolder, make_task: MakeTask) -> None:
-        self.space, self.folder, self.make_task = space, folder, make_task
-        self.trials = {trial.number: trial for trial in read_trials(folder.path / "trials")}
-
-    @property
-    def size(self) -> int:
-        """How many trials there are to be."""
-        raise NotImplementedError
-
-    def stages(self) -> Iterator[Iterator[Errand]]:
-        """Each stage begins when the one before has ended."""
-        raise NotImplementedError
-
-    def conclude(self) -> Summary:
-        """Write the study's own files."""
-        raise NotImplementedError
-
-    def milestones(self, task: Task) -> tuple[float, ...]:
-        return ()
-
-    def stops(self, errand: Errand, report: Report) -> bool:
-        return False
-
-    def learn(self, errand: Errand) -> None:
-        """The errand's trial has ended."""
-
-    def winners(self) -> list[Result]:
-        return []
-
-    def unfinished(self, choose: Callable[[int], tuple[str, Settings]]) -> Iterator[Trial]:
-        for number in range(self.size):
-            if number not in self.trials:
-                folder = RunFolder(self.folder.path / "trials" / f"{number:03}")
-                self.trials[number] = Trial(folder, number, *choose(number))
-            if not self.trials[number].is_done:
-                yield self.trials[number]
-
-    def ended(self) -> list[Trial]:
-        return [trial for _, trial in sorted(self.trials.items()) if trial.result]
-
-    def rows(self) -> list[Row]:
-        return [trial.row() for trial in self.ended()]
-
-    def headline(self) -> dict[str, float]:
-        """The metrics of the study's own MLflow run."""
-        bests = (trial.history[-1].get(BEST_DISTANCE) for trial in self.finished())
-        best = [value for value in bests if value is not None]
-        return {"finished_trials": len(self.finished())} | (
-            {BEST_DISTANCE: min(best)} if best else {}
-        )
-
-    def finished(self) -> list[Trial]:
-        return [trial for trial in self.ended() if trial.status == "finished"]
-
-    def task(self, trial: Trial, changes: Settings) -> Task:
-        named = {"name": f"{self.space.name}-{trial.number:03}"}
-        return self.make_task(overridden(self.space.job, trial.choice) | changes | named)
-
-
-class AblationPlan(Plan):
-    def __init__(self, ablation: Ablation, folder: RunFolder, make_task: MakeTask) -> None:
-        super().__init__(ablation, folder, make_task)
-        # The numbering of earlier starts holds, even if the arms have changed places since.
-        cases = {trial.label: trial.choice for trial in self.trials.values()} | dict(
-            ablation.cases()
-        )
-        self.ablation, self.cases = ablation, list(cases.items())
-
-    @property
-    def size(self) -> int:
-        whole = len(self.cases) * self.ablation.seeds
-        return min(whole, self.ablation.trials or whole)
-
-    def stages(self) -> Iterator[Iterator[Errand]]:
-        """Every case has its first seed before any has its second."""
-        first, count = self.ablation.job.get("seed", 0), len(self.cases)
-        yield (
-            Errand(trial, self.task(trial, {"seed": (first + trial.number // count) % 2**32}))
-            for trial in self.unfinished(lambda number: self.cases[number % count])
-        )
-
-    def conclude(self) -> Summary:
-        trials, metrics = self.ended(), self.ablation.figure.metrics
-        if self.finished():
-            self.folder.write("figures/ablation.png", figures.draw_ablation(self.ablation, trials))
-        columns = tuple(name for metric in metrics for name in (metric, f"exact/{metric}"))
-        title = "Mean ± standard deviation over seeds, on the test rows"
-        return Summary(title, grouped(trials, lambda trial: trial.label), columns)
 
 
 class SweepPlan(Plan):
