@@ -56,7 +56,7 @@ def weak_gaussians(result: raynot.Result, problem: Problem) -> Figures:
 
 def rings(result: raynot.Result, problem: Problem) -> Figures:
     atoms, centres = np.array(problem.atoms), np.array(problem.centres)
-    draws = result.model.sample(atoms, 40_000)
+    draws = result.model.sample(atoms, 500_000)  # Fewer leave noise of 1% in a small value.
     means = problem.answer(Terms(gamma=1.0), atoms).means
     shares, distances = nearest_centre(draws, centres)
     value = 0.5 * np.square(atoms - draws.mean(1)).sum(1).mean()  # The weak cost at γ = 1.
