@@ -3,11 +3,13 @@
 import math
 
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from raynot.core.transport import DensityMap, Transport
 
 NEIGHBOUR = 3
+TREE_DIMENSIONS = 4  # Up to here a tree is quick, so every row can be used.
 POINTS, DRAWS, TARGET_ROWS = 64, 1024, 4096
 
 
@@ -19,10 +21,15 @@ def nearest_neighbour_kl(p: Tensor, q: Tensor) -> float:
     """
     (n, dim), m = p.shape, len(q)
     k = min(NEIGHBOUR, n - 1, m)
-    within = torch.cdist(p, p).topk(k + 1, largest=False).values[:, -1]
-    across = torch.cdist(p, q).topk(k, largest=False).values[:, -1]
+    within, across = distance_to_neighbour(p, p, k + 1), distance_to_neighbour(p, q, k)
     ratios = across.clamp_min(1e-30) / within.clamp_min(1e-30)
     return dim * float(ratios.log().mean()) + math.log(m / (n - 1))
+
+
+def distance_to_neighbour(points: Tensor, others: Tensor, k: int) -> Tensor:
+    if points.shape[1] > TREE_DIMENSIONS:
+        return torch.cdist(points, others).topk(k, largest=False).values[:, -1]
+    return torch.tensor(KDTree(others).query(points, [k])[0][:, 0])
 
 
 def kl_by_neighbours(transport: Transport, x: Tensor, y: Tensor) -> float:
@@ -54,6 +61,6 @@ def kl_by_density(transport: Transport, x: Tensor, y: Tensor) -> float:
         own = -0.5 * (z / transport.noise.scale).square().sum(2) - log_volume
         gaussian = -0.5 * (whiten(draws).square() + variances.log()).sum(2)
         kls.append(own.cpu() - x.shape[1] * math.log(transport.noise.scale) - gaussian)
-    white = whiten(y[:TARGET_ROWS]).unique(dim=0)
+    white = whiten(y[:TARGET_ROWS] if y.shape[1] > TREE_DIMENSIONS else y).unique(dim=0)
     normal = torch.randn(white.shape, generator=torch.Generator().manual_seed(1), dtype=y.dtype)
     return float(torch.cat(kls).mean()) - nearest_neighbour_kl(white, normal)

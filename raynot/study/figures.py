@@ -104,12 +104,14 @@ def draw_lines(panel: Axes, lines: dict[str, list[Trial]], x: str, metric: str, 
             panel.plot(at, values, **style)
     panel.set_xlabel(x, parse_math=False)
     sizes = [abs(place) for place in places if place and isinstance(place, float)]
-    if log and sizes and all(isinstance(place, float) and place > 0 for place in places):
+    if not (log and sizes):
+        return
+    if all(isinstance(place, float) and place > 0 for place in places):
         panel.set_xscale("log")
-    elif log and sizes:
+    else:
         panel.set_xscale("symlog", linthresh=2 * min(sizes), linscale=1.5)
-        panel.set_xticks(places, [f"{place:g}" for place in places], minor=False, rotation=90)
-        panel.minorticks_off()
+    panel.set_xticks(places, [f"{place:zg}" for place in places], rotation=45)
+    panel.minorticks_off()
 
 
 def draw_points(

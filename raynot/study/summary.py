@@ -67,7 +67,8 @@ class Summary:
         return [["", "finished", *known], *lines]
 
     def markdown(self) -> str:
-        header, *lines = ([as_text(cell) for cell in line] for line in self.cells())
+        # MLflow draws tables without padding, so neighbouring numbers would run together.
+        header, *lines = ([f"{as_text(cell)}&emsp;" for cell in line] for line in self.cells())
         table = (
             " | ".join(["", *line, ""]).strip() for line in (header, ["---"] * len(header), *lines)
         )
