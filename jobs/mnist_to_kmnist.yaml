@@ -10,3 +10,4 @@ networks:
 solver:
   steps: 20000
   batch_size: 128
+  compile: true

@@ -8,4 +8,3 @@ cost:
   gamma: 0.6667
 solver:
   max_seconds: 360
-  compile: false

@@ -23,4 +23,3 @@ solver:
   expectile_weight: 0.0
   ramp: 0.3
   precision: float32
-  compile: false

@@ -20,7 +20,7 @@ def tuned_defaults(draft: Job, shape: tuple[int, ...], rows: int) -> Settings:
     tuned["solver.batch_size"] = max(2 * draft.cluster.workers, tuned["solver.batch_size"])
     if solver.max_seconds:
         tuned["solver.steps"] = None
-    return tuned | {"solver.compile": is_long(solver) and has_compiler()}
+    return {"solver.compile": is_long(solver) and has_compiler()} | tuned
 
 
 def for_images(draft: Job, shape: tuple[int, ...]) -> Settings:
@@ -41,6 +41,7 @@ def for_images(draft: Job, shape: tuple[int, ...]) -> Settings:
         "solver.potential_pace": 1.0,
         "solver.marginal_weight": 4.0,
         "solver.expectile_weight": 1.6,
+        "solver.compile": False,  # On a CPU, compiled convolutions are the slower.
         "checkpoints.every_seconds": 30.0,
     }
 

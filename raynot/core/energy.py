@@ -32,6 +32,7 @@ class MeanDistance(torch.autograd.Function):
         inverses = squares.rsqrt()
         if skip_diagonal:
             inverses.diagonal(dim1=1, dim2=2).zero_()
+            squares.diagonal(dim1=1, dim2=2).zero_()
         ctx.pairs = groups * n * (m - int(skip_diagonal))
         blurred = squares / GRAIN**2 + 1 if detail else squares
         total = squares.mul_(inverses).sum()
