@@ -1,6 +1,7 @@
 """Runs a study's trials on Ray Tune. What to run, and when to stop, is a `Director`'s to say."""
 
 import os
+import signal
 import tempfile
 import time
 from contextlib import ExitStack
@@ -79,6 +80,7 @@ def run_trials(cluster: Cluster, space: Space, workers: int, director: Director)
     if dispatcher.error:
         raise dispatcher.error
     if dispatcher.live or not director.is_over:  # Tune takes Ctrl-C as a wish to return.
+        signal.raise_signal(signal.SIGINT)  # For the caller's own handler, which is back in place.
         raise KeyboardInterrupt
 
 
