@@ -13,6 +13,7 @@ from raynot.config.dotted import Settings, flatten, read_tree
 from raynot.config.resolve import resolve
 from raynot.config.space import Ablation, AnySpace, Sweep, read_space
 from raynot.core.costs import Cost, GroundCost
+from raynot.errors import InputError
 from raynot.launch.run import Watcher, launch
 from raynot.run import apply as applying
 from raynot.run.claim import lasting
@@ -144,9 +145,14 @@ def as_study(
     from raynot.launch.study import Study
 
     own: Settings = {"source": source, "target": target, "networks": networks, "cost": cost}
-    return Study.of(
-        read_space(kind, as_tree(space), overrides), partial(make_task, **own, loaded={})
-    )
+    checked = read_space(kind, as_tree(space), overrides)
+    if isinstance(checked, Ablation) and not (source is None and target is None):
+        for key in {key for _, choice in checked.cases() for key in choice}:
+            if key.startswith(("problem.", "data.source", "data.target")) and "_group" not in key:
+                raise InputError(
+                    f"This ablation varies {key}, which --source and --target replace."
+                )
+    return Study.of(checked, partial(make_task, **own, loaded={}))
 
 
 def ignore(news: object) -> None:

@@ -18,4 +18,5 @@ figure:
   x: penalty
   log_x: true
   rows: problem.kind
+  lines: []
   metrics: [objective, conditional_variance, energy_distance, l2_uvp]

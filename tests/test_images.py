@@ -213,3 +213,10 @@ def test_training_needs_no_pretrained_network(fit, monkeypatch):
     result = fit(squares(30, 255, 16), squares(30, 99, 16), settings)
     assert result.status == "finished"
     assert "no feature distances: nobody/nothing could not be loaded" in result.verdict
+
+
+def test_a_bright_image_is_read_in_the_range_of_the_training_images(fit):
+    signed = squares(30, 255, 16) / 127.5 - 1
+    model = fit(signed, signed, SMALL | {"solver.steps": 2}).model
+    signed[0] = 0.5
+    np.testing.assert_allclose(model.sample(signed[:1])[0], model.sample(signed)[0], atol=1e-4)

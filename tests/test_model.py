@@ -21,6 +21,7 @@ from raynot import InputError
 from raynot.core.steps import Steps
 from raynot.data import table
 from raynot.run.export import export
+from raynot.tracking.pyfunc import Predictor
 from raynot.tracking.store import local_uri
 
 X, Y = bent_pair(500, seed=1)
@@ -220,3 +221,24 @@ def test_a_table_with_times_can_be_written_as_h5ad(strong, tmp_path):
     )
     assert set(written.obs["when"]) == {"2020-01-02"}
     np.testing.assert_allclose(written[:, COLUMNS].X, strong.model.mean(X))
+
+
+def test_a_saved_index_stays_the_index(strong, tmp_path):
+    frame = pd.DataFrame(X, [f"r{n}" for n in range(500)], COLUMNS)
+    (tmp_path / "in").mkdir()
+    frame[:200].to_parquet(tmp_path / "in/0.parquet")
+    frame[200:][COLUMNS[::-1]].to_parquet(tmp_path / "in/1.parquet")
+    frame.to_csv(tmp_path / "in.csv")
+    written = pd.read_parquet(raynot.apply(strong.model, tmp_path / "in", tmp_path / "out.parquet"))
+    assert list(written.index) == list(frame.index)
+    np.testing.assert_allclose(written, strong.model.mean(X), atol=1e-5)
+    cells = anndata.read_h5ad(
+        raynot.apply(strong.model, tmp_path / "in.csv", tmp_path / "out.h5ad")
+    )
+    assert list(cells.obs_names) == list(frame.index)
+
+
+def test_pyfunc_moves_columns_whose_labels_are_numbers():
+    model = raynot.load(ROOT / "tests/models/v1-gradient")
+    predicted = Predictor(model).predict(pd.DataFrame(X, columns=[400.5, 410.5, 420.5]))
+    np.testing.assert_allclose(predicted, model.mean(X))

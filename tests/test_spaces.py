@@ -41,6 +41,7 @@ def test_shipped_spaces_are_valid(path):
         ({"cost.gamma": {"min": 0, "max": 1}}, "must be a list of choices, or {low"),
         ({"noise.dim": {"low": 1, "high": 2.5}}, "noise.dim: .*integer"),
         ({"noise.dim": [0, 4], "cost.gamma": [0, 1]}, "needs noise"),
+        ({"noise": [{"kind": "sphere", "dim": 8}]}, "whole sections"),
         ({"data.seed": [0, 1]}, "share one held-out sample"),
         ({"cluster.workers": [1, 2]}, "same for every trial"),
     ],
@@ -74,6 +75,23 @@ def test_trials_share_one_sample_and_never_hold_the_test_rows(tmp_path):
     unseen = {tuple(row) for row in study.tasks[0].data.target.test}
     held = [data.target.train, data.target.validation, data.target.test]
     assert unseen.isdisjoint(tuple(row) for part in held for row in part)
+
+
+def test_trials_of_different_costs_get_equal_updates(tmp_path):
+    search = {"cost.kind": ["weak", "strong", "entropic"]}
+    study = api.as_study(Sweep, {"job": PROBLEM, "search": search, "trials": 8}, {}, None, None)
+    plan = SweepPlan(study.space, RunFolder(tmp_path), study.make_task, Search)
+    solvers = [errand.task.job.solver for errand in next(plan.stages())]
+    assert len({solver.inner_steps for solver in solvers}) == 2
+    assert len({solver.steps * (solver.inner_steps + 1) for solver in solvers}) == 1
+
+
+def test_changes_that_an_ablation_would_ignore_are_refused():
+    path = ROOT / "search_spaces/monge_limit.yaml"
+    with pytest.raises(InputError, match="Arms cannot be changed"):
+        api.as_study(Ablation, path, {"arms.strong": None}, None, None)
+    with pytest.raises(InputError, match="varies problem.kind"):
+        api.as_study(Ablation, path, {}, "a.csv", "b.csv")
 
 
 def trials(points, status="finished"):

@@ -133,10 +133,19 @@ def test_a_trial_whose_process_dies_is_run_again(cluster, runs, tmp_path):
             os._exit(1)
         return (x - y).abs().sum(1)
 
-    space = {"seeds": 1, "job": PROBLEM | {"solver.steps": 10}, "arms": {"only": {"noise.dim": 1}}}
+    space = {
+        "seeds": 1,
+        "job": PROBLEM | {"solver.steps": 10},
+        "arms": {"z=1 (+)": {"noise.dim": 1}},
+    }
     result = raynot.ablate(space, cost=dies_once, out=runs / "revived")
     assert (tmp_path / "died").exists()
     assert [run.info.status for run in family(runs, result.mlflow_run_id)[1]] == ["FINISHED"]
+    assert mlflow_runs(runs)[0].get_run(result.mlflow_run_id).info.status == "FINISHED"
+    with pytest.raises(raynot.InputError, match="the set of arms was"):
+        raynot.ablate(
+            space | {"arms": space["arms"] | {"as is": {}}}, cost=dies_once, out=result.folder
+        )
 
 
 def test_trials_that_fall_behind_are_stopped_early(cluster, runs):

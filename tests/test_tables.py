@@ -37,6 +37,7 @@ SAVED = {
     "pandas index": ",a,b\n0,1.5,-2\n1,3.25,400\n2,0,6.5\n",
     "pandas numbered": "0,1\n1.5,-2\n3.25,400\n0,6.5\n",
     "pandas numbered, with index": ",0,1\n0,1.5,-2\n1,3.25,400\n2,0,6.5\n",
+    "years as names": "site,2019,2020\nx,1.5,-2\ny,3.25,400\nz,0,6.5\n",
     "ids and text": "cell_id,a,b,site\n7,1.5,-2,north\n8,3.25,400,#2\n9,0,6.5,south\n",
 }
 REFUSED = {
@@ -50,6 +51,12 @@ REFUSED = {
     "1,2\n3,4\n6,7,8\n8,9,1\n1,2,3\n": "missing value.*row 1, column 3",
     "a,a\n1,2\n3,4\n": "more than one column named 'a'",
     "who,b\nann,1\nbo,2\nTotal,3\n": "last row .* 'Total'",
+    '"a"\t"b"\n"1"\t0.5\t0.2\n"2"\t0.1\t0.3\n': "a cell shorter than its rows",
+    'a,b\n1,x\n2,"open\n3,y\n4,z\n5,w\n': "quote",
+    "s0,0.6,0.2\ns1,0.1,0.3\ns2,0.4,0.5\n": "not clear whether the first row",
+    "400,410,420\n0.1,0.2,0.3\n0.4,0.5,0.6\n": "not clear whether the first row",
+    ",0.2,0.1\n0.3,0.4,0.5\n0.6,0.7,0.8\n": "missing value.*row 1, column 1",
+    "x\n0,637\n1,165\n2,5\n": "one with decimal commas",
     "a,b\n": "no rows",
     "": "is empty",
     "a b\n1 2\n3 4\n": "commas, semicolons or tabs",
@@ -83,7 +90,7 @@ def test_a_file_that_is_not_what_its_name_says(tmp_path, name):
 
 
 def test_every_container_gives_the_same_rows(tmp_path):
-    frame = pd.DataFrame(CLEAN, columns=["a", "b"], index=[5, 3, 9])
+    frame = pd.DataFrame(CLEAN, columns=["a", "b"], index=pd.Index([5, 3, 9], name="patient"))
     frame.to_parquet(tmp_path / "x.parquet")
     np.save(tmp_path / "x.npy", np.asfortranarray(CLEAN))
     files = [tmp_path / "x.parquet", str(tmp_path / "x.npy")]
@@ -204,6 +211,19 @@ def test_one_table_splits_into_sides_and_a_held_out_group():
         InputError, match="no row in left where arm is 'ctrl'.*'control', 'treated'"
     ):
         prepared(frame, frame, **groups | {"source_group": "ctrl"})
+
+
+def test_labels_are_taken_as_typed_and_each_must_match(tmp_path):
+    experiment().assign(arm=np.resize(["none", "10", "20", "5 mg"], 240)).to_csv(
+        path := tmp_path / "x.csv"
+    )
+    groups = {"split_by": "arm", "source_group": "none"}
+    assert (
+        sum(map(len, parts(prepared(path, path, **groups, target_group=[10.0, "5 mg"]).target)))
+        == 120
+    )
+    with pytest.raises(InputError, match="where arm is '30'"):
+        prepared(path, path, **groups, target_group=[20, 30])
 
 
 def test_rows_with_gaps_are_dropped_only_on_request():

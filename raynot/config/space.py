@@ -54,7 +54,12 @@ class Space(Section):
     trials_per_gpu: int = Field(4, ge=1, le=100)
 
     def check_choice(self, choice: Settings, label: str) -> None:
-        for key in choice:
+        for key, value in choice.items():
+            if isinstance(value, dict):
+                raise InputError(
+                    f"{key} is given whole sections to choose from. List its settings one by "
+                    "one, or name each combination under an ablation's `arms`."
+                )
             if key.split(".")[0] in SAME_FOR_ALL:
                 raise InputError(f"{key} is the same for every trial. Set it as job.{key}.")
         try:
@@ -157,8 +162,9 @@ class Ablation(Space):
         known = {
             key for _, choice in cases for key in dotted(resolve(overridden(self.job, choice)))
         }
-        for key in (self.figure.x, self.figure.rows, *(self.figure.lines or ())):
-            if key is not None and key not in {*known, PENALTY}:
+        x = None if self.figure.x == PENALTY else self.figure.x
+        for key in (x, self.figure.rows, *(self.figure.lines or ())):
+            if key is not None and key not in known:
                 raise InputError(f"The figure is drawn against {key}, which is no setting.")
 
 
@@ -174,6 +180,8 @@ def read_space(kind: type[AnySpace], tree: Settings, overrides: Settings) -> Any
     named = {str(k): flatten(v or {}) for k, v in arms.items()} if is_arms(arms) else {}
     settings = flatten({key: value for key, value in tree.items() if key != "arms" or not named})
     for key, value in overrides.items():
+        if key.split(".")[0] == "arms":
+            raise InputError("Arms cannot be changed by --set or an override. Edit the file.")
         settings = overridden(settings, {key: value})
         if (fixed := key.removeprefix("job.")) != key:
             settings = overridden(settings, {f"search.{fixed}": None, f"grid.{fixed}": None})

@@ -16,6 +16,7 @@ class Steps:
     transform: str = "none"
     cofactor: float = 1.0
     nonnegative: bool = False  # whether the data was, so that the output should be
+    signed_images: bool = False  # whether they came in [−1, 1], as later ones then do
     centre: Tensor | None = None
     spread: Tensor | None = None
     axes: Tensor | None = None  # [D, components]

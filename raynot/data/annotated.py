@@ -90,6 +90,7 @@ def write_h5ad(path: Path, pieces: Iterable[Piece], like: Table) -> None:
             described.append(piece.cells)
         obs = pa.concat_tables(described).to_pandas()
         obs = obs if len(obs) else pd.DataFrame(index=range(len(matrix)))
+        obs = obs.set_index("").rename_axis(None) if "" in obs else obs  # A saved row index.
         unheld = obs.select_dtypes(["datetime", "datetimetz", "timedelta", "object"]).columns
         obs[unheld] = obs[unheld].astype("string")  # The format has no times, and no lists.
         obs.index = anndata.utils.make_index_unique(obs.index.astype(str))

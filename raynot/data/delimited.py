@@ -4,8 +4,11 @@ DuckDB can also guess headers, types, comments and rows to skip, but a wrong gue
 row or a column in silence. Every rule below keeps the data or refuses it.
 """
 
+import csv
 import glob
+import io
 import itertools
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -30,7 +33,7 @@ TOP = 200
 LAYOUT = "Separate cells by commas, semicolons or tabs, and give every row as many."
 READ_CELLS = """
     FROM read_csv($1, delim = $2, columns = $3, quote = '"', escape = '"', header = false,
-                  auto_detect = false, null_padding = true, parallel = false, strict_mode = false)
+                  auto_detect = false, null_padding = true, parallel = false, strict_mode = $4)
 """
 
 
@@ -42,7 +45,14 @@ def read_delimited(path: Path, origin: str) -> Iterator[Piece]:
     pieces = (kept for cells in split(path, origin) if len((kept := without_empty_rows(cells))[0]))
     if (first := next(pieces, None)) is None:
         raise InputError(f"{origin} is empty.")
-    layout, first = Layout.of(origin, without_titles(first))
+    untitled = without_titles(first)
+    layout, cells = Layout.of(origin, untitled)
+    if not layout.has_header and is_one_decimal_column(cells, len(untitled[0]) < len(first[0])):
+        raise InputError(
+            f"{origin} may be two columns of whole numbers, or one with decimal commas. "
+            "Name both columns in a header, or use decimal points."
+        )
+    first = cells
     row, last = 0, pa.chunked_array([], pa.string())
     for cells in itertools.chain([first], pieces):
         if len(cells[0]):
@@ -69,11 +79,16 @@ class Layout:
         used = [index for index, column in enumerate(cells[:-1]) if count(column, r"\S")]
         trimmed = [pc.utf8_trim_whitespace(cells[index]) for index in used]
         commas = any(count(c, DECIMAL_COMMA) for c in trimmed if is_meant_as_numbers(c))
-        start = int(has_header([with_decimal_points(c[:TOP], commas) for c in trimmed]))
+        start = int(has_header(origin, [with_decimal_points(c[:TOP], commas) for c in trimmed]))
         names = [c[0].as_py() if start else str(i + 1) for i, c in enumerate(trimmed)]
         numeric = [is_meant_as_numbers(column[start:]) for column in trimmed]
         if len(cells[0]) > start and not any(numeric):
             raise InputError(f"{origin} has no column of numbers, only {listing(names)}. {LAYOUT}")
+        if start and names[0] and not names[-1]:
+            raise InputError(
+                f"The header of {origin} is a cell shorter than its rows, as when R writes row "
+                "names. Add a name for the column that lacks one."
+            )
         return cls(origin, used, names, bool(start), numeric, commas), [c[start:] for c in cells]
 
     def piece(self, cells: Cells, first_row: int) -> Piece:
@@ -103,6 +118,10 @@ class Layout:
 def split(path: Path, origin: str) -> Iterator[Cells]:
     """Every cell as text, by column. Short rows are padded, and a last column shows long ones."""
     pattern = glob.escape(str(path.resolve()))
+    with pa.input_stream(path) as file:
+        top_bytes = file.read(2**20)
+    # Only its lax mode takes mixed line endings, but that mode also mends stray quotes by guessing.
+    strict = top_bytes.count(b"\r\n") in (0, top_bytes.count(b"\n"))
     with duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1}) as db:
         db.execute("SET enable_progress_bar = false")
 
@@ -112,9 +131,14 @@ def split(path: Path, origin: str) -> Iterator[Cells]:
             [(separator, width)] = db.execute(sniffed, [pattern]).fetchall()
             columns = {f"c{number}": "VARCHAR" for number in range(width + 1)}
             _, rows = next(spans(origin, 2**20, width))
-            query = db.cursor().sql(READ_CELLS, params=[pattern, separator, columns])
+            query = db.cursor().sql(READ_CELLS, params=[pattern, separator, columns, strict])
+            cells: Cells = []
             for batch in query.to_arrow_reader(max(rows, 2 * TOP)):
-                yield [column.fill_null("") for column in pa.table(batch).columns]
+                cells = [column.fill_null("") for column in pa.table(batch).columns]
+                check_quotes(origin, cells, separator)
+                yield cells
+            if cells and not cells[-2][-1].as_py():
+                check_end(origin, path, separator)
 
         top = next(pieces := read(""), [])
         # With no header to go by, 1,5;2,5 looks like three cells between commas.
@@ -122,6 +146,29 @@ def split(path: Path, origin: str) -> Iterator[Cells]:
             numeric = all(map(is_meant_as_numbers, next(read(", delim = ';'"))[:-1]))
             top = next(pieces := read(", delim = ';'" * numeric))
         yield from itertools.chain([top] if top else [], pieces)
+
+
+def check_quotes(origin: str, cells: Cells, separator: str) -> None:
+    """A quote that is never closed swallows the rows that follow it."""
+    mark = re.escape(separator.replace("\\t", "\t"))
+    whole_row = rf"\n([^\n{mark}]*{mark}){{{min(len(cells) - 2, 50)}}}[^\n]*\n"
+    for column in cells:
+        if pc.any(pc.match_substring(column, "\n")).as_py() and count(column, whole_row):
+            cell = column.filter(pc.match_substring_regex(column, whole_row))[0].as_py()
+            raise InputError(f"{origin} has a quote that is not closed, before {cell[:30]!r}.")
+
+
+def check_end(origin: str, path: Path, separator: str) -> None:
+    """At a quote that stays open to the end, DuckDB stops in silence, on a row that looks short."""
+    with io.TextIOWrapper(pa.input_stream(path), "utf-8-sig", newline="") as file:
+        rows, line = csv.reader(file, delimiter=separator.replace("\\t", "\t"), strict=True), 0
+        try:
+            for _ in rows:
+                line = rows.line_num
+        except csv.Error:
+            raise InputError(
+                f"{origin} has a quote that is not closed, in line {line + 1}."
+            ) from None
 
 
 def with_decimal_points(column: pa.ChunkedArray, decimal_commas: bool) -> pa.ChunkedArray:
@@ -155,15 +202,32 @@ def without_titles(cells: Cells) -> Cells:
     return [column[titles:] for column in cells]
 
 
-def has_header(cells: Cells) -> bool:
+def has_header(origin: str, cells: Cells) -> bool:
     """Whether text stands above numbers, or the first row is pandas's 0, 1, 2, ..."""
     first = [column[0].as_py() for column in cells]
     counting = [str(number) for number in range(len(first))]
     if first == ["", *counting[:-1]] or (first == counting and not is_whole(cells)):
         return True
-    above_numbers = [column[:1] for column in cells if is_meant_as_numbers(column[1:TOP])]
-    words = [not count(top, f"{NUMBER}|{MISSING}") for top in above_numbers]
-    return any(words) or not above_numbers or first[0] == "" or len(above_numbers) < len(cells)
+    numeric = [column for column in cells if is_meant_as_numbers(column[1:TOP])]
+    if not numeric or any(not count(column[:1], f"{NUMBER}|{MISSING}") for column in numeric):
+        return True
+    tops = [column[0].as_py() for column in numeric]
+    # Such as years or wavelengths, above measurements that are not whole.
+    rising = all(map(str.isdecimal, tops)) and list(map(int, tops)) == sorted(set(map(int, tops)))
+    named = rising and len(tops) > 1 and not any(is_whole([column]) for column in numeric)
+    if named and len(numeric) < len(cells):
+        return True
+    if len(numeric) < len(cells) or (named and len(tops) > 2):
+        raise InputError(
+            f"It is not clear whether the first row of {origin}, {listing(first)}, names the "
+            "columns. Give the file a header of words."
+        )
+    return False
+
+
+def is_one_decimal_column(cells: Cells, was_titled: bool) -> bool:
+    two_whole = len(cells) == 3 and is_whole(cells)
+    return two_whole and (was_titled or count(cells[1][:TOP], r"^0\d") > 0)
 
 
 def is_whole(cells: Cells) -> bool:

@@ -23,8 +23,29 @@ Pixels = NDArray[np.uint8]
 Shape = tuple[int, int, int]  # channels, height, width
 
 PUBLISHED = {"mnist": "MNIST", "kmnist": "KMNIST", "fashion_mnist": "FashionMNIST"}
-SUFFIXES = (".png", ".jpg", ".jpeg")
-OTHER_PICTURES = (".bmp", ".gif", ".heic", ".tif", ".tiff", ".webp")
+SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif")
+OTHER_PICTURES = tuple(
+    f".{suffix}"
+    for suffix in [
+        "avif",
+        "bmp",
+        "dcm",
+        "gif",
+        "heic",
+        "heif",
+        "jp2",
+        "jxl",
+        "pbm",
+        "pgm",
+        "pnm",
+        "ppm",
+        "psd",
+        "tga",
+        "tif",
+        "tiff",
+        "webp",
+    ]
+)
 IDX_MAGIC = b"\0\0\x08\x03"
 RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0), (0.0, 65535.0))
 PIXELS_PER_PIECE = 2**21
@@ -40,6 +61,8 @@ class Images:
     # From [..., C, H, W] in [−1, 1] to the layout and the range that these images came in.
     restore: Callable[[NDArray[Any]], NDArray[Any]] = lambda values: (values + 1) * 127.5
     place: Place | None = None
+    array: NDArray[Any] | None = None
+    signed: bool = False  # whether they came in [−1, 1]
 
     def pieces(self, shape: Shape, copies: int = 1) -> Iterator[tuple[int, Pixels]]:
         step = max(1, PIXELS_PER_PIECE // (copies * int(np.prod(shape))))
@@ -75,8 +98,11 @@ def in_idx(place: Place) -> Images:
     return in_array(np.frombuffer(content, np.uint8, offset=16).reshape(shape), str(place))
 
 
-def in_array(array: NDArray[Any], origin: str) -> Images:
-    """[n, H, W], [n, C, H, W] or [n, H, W, C], with 1, 3 or (with alpha) 4 channels."""
+def in_array(array: NDArray[Any], origin: str, signed: bool = False) -> Images:
+    """[n, H, W], [n, C, H, W] or [n, H, W, C], with 1, 3 or (with alpha) 4 channels.
+
+    With `signed`, values that would fit in [0, 1] too are taken to be in [−1, 1].
+    """
     last = array.ndim == 4 and array.shape[1] not in (1, 3, 4)
     planes = array[:, None] if array.ndim == 3 else np.moveaxis(array, 3, 1) if last else array
     channels, height, width = planes.shape[1:]
@@ -86,6 +112,7 @@ def in_array(array: NDArray[Any], origin: str) -> Images:
             "[n, C, H, W] or [n, H, W, C], with 1, 3 or 4 channels."
         )
     low, high = value_range(array, origin)
+    low = -1.0 if signed and high == 1 else low
 
     def read(start: int, stop: int, shape: Shape) -> Pixels:
         values = planes[start:stop]
@@ -104,7 +131,9 @@ def in_array(array: NDArray[Any], origin: str) -> Images:
         return np.moveaxis(values, -3, -1) if last or array.ndim == 3 else values
 
     shapes = Counter({(min(channels, 3), height, width): len(array)})
-    return Images(origin, len(array), read, lambda: shapes, restore=restore)
+    return Images(
+        origin, len(array), read, lambda: shapes, restore=restore, array=array, signed=low < 0
+    )
 
 
 def value_range(array: NDArray[Any], origin: str) -> tuple[float, float]:

@@ -1,7 +1,9 @@
 """Writes moved rows, a piece at a time, in the format that a file's name gives."""
 
 import itertools
+import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,16 @@ import pyarrow.parquet
 from numpy.typing import NDArray
 
 from raynot.data.annotated import write_h5ad
-from raynot.data.table import NO_CELLS, Piece, Rows, Table, as_floats, embedding_size
+from raynot.data.table import (
+    NO_CELLS,
+    Piece,
+    Rows,
+    Table,
+    as_floats,
+    embedding_size,
+    index_columns,
+    listing,
+)
 from raynot.errors import InputError
 
 WRITTEN = (".npy", ".csv", ".tsv", ".parquet", ".h5ad")
@@ -55,8 +66,19 @@ def write_table(path: Path, moved: Moved, original: Table, columns: list[str] | 
         writer = pyarrow.csv.CSVWriter(path, first.schema, write_options=options)
     with writer:
         for table in itertools.chain([first], tables):
-            writer.write_table(table.cast(first.schema) if table.schema != first.schema else table)
+            writer.write_table(conformed(table, first.schema, original.origin))
     return None
+
+
+def conformed(table: pa.Table, schema: pa.Schema, origin: str) -> pa.Table:
+    """The files of a folder may order their columns differently, or type them so."""
+    if table.schema == schema:
+        return table
+    with suppress(pa.ArrowException):
+        if sorted(table.column_names) == sorted(schema.names):
+            return table.select(schema.names).cast(schema)
+    odd = [f"{c.name} ({c.type})" for c in set(table.schema).symmetric_difference(schema)]
+    raise InputError(f"The files of {origin} differ in the columns {listing(sorted(odd))}.")
 
 
 def repeated(piece: Piece, moved: Rows) -> pa.Table:
@@ -114,7 +136,16 @@ def as_cells(piece: Piece, moved: Rows, columns: list[str] | None) -> pa.Table:
         for name, new in fresh.items()
     }
     pairs = zip(cells.column_names, cells.columns, strict=True)
-    return pa.table([arrays.get(name, old) for name, old in pairs], names=cells.column_names)
+    table = pa.table([arrays.get(name, old) for name, old in pairs], names=cells.column_names)
+    if not (index := index_columns(cells)):
+        return table
+    # pandas is told of its index again, but not of the old types of the features.
+    about = cells.schema.pandas_metadata
+    about |= {
+        "index_columns": index,
+        "columns": [c for c in about["columns"] if c["field_name"] not in arrays],
+    }
+    return table.replace_schema_metadata({"pandas": json.dumps(about)})
 
 
 def flat(table: pa.Table) -> pa.Table:

@@ -156,7 +156,13 @@ def prepare_images(source: Images, target: Images, settings: DataSettings) -> Da
             raise InputError(f"The images of {images.origin} are all the same.")
         return Split(stored, validation, test, train)
 
-    return Dataset(split(source), split(target), Scaling.none(shape), notes=notes)
+    return Dataset(
+        split(source),
+        split(target),
+        Scaling.none(shape),
+        steps=Steps(signed_images=source.signed),
+        notes=notes,
+    )
 
 
 def common_shape(

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -74,27 +74,24 @@ def select(
     """Parse the table once. Its rows wait on disk, in their own precision, for later passes."""
     spill = stack.enter_context(tempfile.SpooledTemporaryFile(SPILL_FROM_BYTES))  # noqa: SIM115
     lengths, reserved, dropped = [], [], 0
-    seen: dict[str, None] = {}
+    side, test = Group(settings.split_by, group), Group(settings.test_by, settings.test_group)
     for piece in table:
         kept = np.ones(len(piece), bool)
-        if settings.split_by and group:
-            kept = belongs(labels := piece.labels(settings.split_by), group)
-            seen |= dict.fromkeys(
-                map(str, pc.unique(labels)[:9].to_pylist() if len(seen) < 9 else ())
-            )
+        if group:
+            kept = side.contains(piece)
         rows = rows_of(piece, names, kept, settings.drop_missing)
         if settings.drop_missing:
             whole = ~np.isnan(rows).any(1)
             dropped, kept = dropped + int((kept & ~whole).sum()), kept & whole
-        if settings.test_by and settings.test_group:
-            reserved.append(belongs(piece.labels(settings.test_by), settings.test_group)[kept])
+        if settings.test_group:
+            reserved.append(test.contains(piece)[kept])
         rows = rows if kept.all() else rows[kept]
         check_domain(settings.transform, rows, table.origin)
         np.save(spill, rows)
         lengths.append(len(rows))
     origin = table.origin + (f" where {settings.split_by} is {listing(group)}" if group else "")
-    if group and sum(lengths) + dropped == 0:
-        raise InputError(f"There is no row in {origin}. That column holds {listing(list(seen))}.")
+    side.check(table.origin)
+    test.check(table.origin)
 
     def read() -> Iterator[Rows]:
         spill.seek(0)
@@ -115,16 +112,35 @@ def rows_of(piece: Piece, names: list[str] | None, wanted: NDArray[np.bool_], ga
     return rows
 
 
-def belongs(labels: pa.ChunkedArray, group: tuple[str, ...]) -> NDArray[np.bool_]:
-    """Labels match as text, or as numbers if both are: 2 is 2.0."""
-    labels = labels.cast(labels.type.value_type) if pa.types.is_dictionary(labels.type) else labels
-    wanted = {spelling for label in group for spelling in spellings(label)}
-    found = [
-        value
-        for value in pc.unique(labels).drop_null().to_pylist()
-        if not wanted.isdisjoint(spellings(str(value), exact=not is_numeric(labels.type)))
-    ]
-    return np.asarray(pc.is_in(labels, pa.array(found, labels.type)))
+@dataclass
+class Group:
+    """The rows with one of `labels` in `column`. They match as text, or as numbers: 2 is 2.0."""
+
+    column: str | None
+    labels: tuple[str, ...] | None
+    seen: dict[str, None] = field(default_factory=dict)
+    matched: set[str | float] = field(default_factory=set)
+
+    def contains(self, piece: Piece) -> NDArray[np.bool_]:
+        assert self.column and self.labels
+        cells, found = piece.labels(self.column), []
+        cells = cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells
+        wanted = {spelling for label in self.labels for spelling in spellings(label)}
+        exact = not is_numeric(piece.cells[self.column].type)
+        for value in pc.unique(cells).drop_null().to_pylist():
+            self.seen[str(value)] = None
+            if shared := wanted.intersection(spellings(str(value), exact)):
+                self.matched |= shared
+                found.append(value)
+        return np.asarray(pc.is_in(cells, pa.array(found, cells.type)))
+
+    def check(self, origin: str) -> None:
+        for label in self.labels or ():
+            if self.matched.isdisjoint(spellings(label)):
+                raise InputError(
+                    f"There is no row in {origin} where {self.column} is {label!r}. "
+                    f"That column holds {listing(list(self.seen))}."
+                )
 
 
 def spellings(label: str, exact: bool = False) -> Iterator[str | float]:

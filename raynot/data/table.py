@@ -66,7 +66,8 @@ class Piece:
         """The named columns that hold numbers and are no identifiers."""
         if self.block is not None:
             return self.block_names
-        return [name for name in self.numbers if not IDENTIFIER.fullmatch(name)]
+        index = index_columns(self.cells)
+        return [n for n in self.numbers if not IDENTIFIER.fullmatch(n) and n not in index]
 
     def expanded(self, names: Sequence[str]) -> list[str]:
         """An embedding's name stands for all of its places."""
@@ -126,13 +127,13 @@ class Piece:
         return [place[name] for name in names]
 
     def labels(self, name: str) -> pa.ChunkedArray:
-        """A column that describes the rows."""
+        """A column that describes the rows, as it was typed."""
         if self.cells.column_names.count(name) != 1:
             raise InputError(
                 f"{self.origin} needs one column named {name!r}, and has "
                 f"{listing(self.cells.column_names) or 'none'}."
             )
-        return self.cells[name]
+        return (self.cells if self.typed is None else self.typed)[name]
 
 
 @dataclass(frozen=True)
@@ -165,6 +166,12 @@ def spans(origin: str, length: int, width: int) -> Iterator[tuple[int, int]]:
         raise InputError(f"{origin} has {width:,} columns; it may have 1 to {WIDEST_FILE:,}.")
     step = max(1, CELLS_PER_PIECE // width)
     return ((start, min(start + step, length)) for start in range(0, length, step))
+
+
+def index_columns(cells: pa.Table) -> list[str]:
+    """Those that were a pandas frame's index."""
+    described = (cells.schema.pandas_metadata or {}).get("index_columns", [])
+    return [name for name in described if isinstance(name, str)]
 
 
 def is_numeric(kind: pa.DataType) -> bool:

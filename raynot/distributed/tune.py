@@ -56,7 +56,8 @@ def run_trials(cluster: Cluster, space: Space, workers: int, director: Director)
     running = int(min(places, space.concurrency or min(places, 256)))
     # Tune keeps an actor only for a trial that is already waiting.
     waiting = int(not nested and running == places)
-    dispatcher = Dispatcher(director, replace(cluster, elastic=False))
+    cpus = max(1, cluster.cpus_per_worker // running)  # Those were counted for one run alone.
+    dispatcher = Dispatcher(director, replace(cluster, elastic=False, cpus_per_worker=cpus))
     with ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         stack.enter_context(patch.dict(os.environ, QUIETLY))

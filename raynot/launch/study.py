@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from raynot import storage
 from raynot.config.dotted import flatten
 from raynot.config.resolve import dotted
 from raynot.config.space import Ablation, Sweep, overridden
@@ -82,6 +83,7 @@ def conduct(
         try:
             assert cluster is not None
             run_trials(cluster, space, job.cluster.workers, conductor)
+            conductor.catch_up()
             summary = plan.conclude()
         except BaseException as error:
             conductor.abandon()
@@ -118,7 +120,9 @@ def close(plan: Plan, parent: "Tracker", outcome: Outcome, summary: Summary) -> 
         parent.tag("mlflow.note.content", summary.markdown())
     seconds = sum(trial.result.seconds for trial in plan.ended() if trial.result)
     result = Record(folder).result(outcome, parent.run_id)
-    result = replace(result, step=len(rows), seconds=seconds, metrics=plan.headline())
+    # The step grows with every run that is added, so that MLflow takes the new figures.
+    runs = len(rows) + len(storage.children(folder.path / "reruns"))
+    result = replace(result, step=runs, seconds=seconds, metrics=plan.headline())
     result.write()
     parent.close(result)
     return StudyResult(
@@ -156,19 +160,33 @@ class Conductor:
         return None
 
     def begin(self, errand: Errand) -> "Order":
-        from raynot.tracking.tracker import PARENT, Tracker
-
         trial, task, folder = errand.trial, errand.task, errand.trial.folder
         trial.result, trial.settings = None, dotted(task.job)
         trial.write()
         as_work(task, fingerprint="").begin(folder)
-        tracker = None
-        if not errand.is_rerun:
-            tags = {PARENT: self.parent.id, "trial": str(trial.number), "label": trial.label}
-            name = f"{trial.number:03} {trial.label}"
-            tracker = Tracker(self.store, folder, name, trial.settings, tags)
+        tracker = None if errand.is_rerun else self.child(trial)
         self.running[str(folder.path)] = (errand, Follower(task.job, folder, tracker))
         return self.order(str(folder.path))
+
+    def child(self, trial: Trial) -> "Tracker":
+        from raynot.tracking.tracker import PARENT, Tracker
+
+        tags = {PARENT: self.parent.id, "trial": str(trial.number), "label": trial.label}
+        name = f"{trial.number:03} {trial.label}"
+        return Tracker(self.store, trial.folder, name, trial.settings, tags)
+
+    def catch_up(self) -> None:
+        """Give MLflow the trials that it missed altogether, in an outage."""
+        from raynot.tracking.store import PATIENCE_SECONDS
+
+        self.store.finish(PATIENCE_SECONDS)
+        for trial in self.plan.ended():
+            if trial.result and trial.result.mlflow_run_id is None:
+                tracker = self.child(trial)
+                trial.result = replace(trial.result, mlflow_run_id=tracker.run_id)
+                trial.result.write()
+                tracker.log(trial.history)
+                tracker.close(trial.result)
 
     def order(self, name: str) -> "Order":
         from raynot.distributed.runner import Order

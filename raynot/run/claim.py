@@ -11,6 +11,7 @@ from raynot import storage
 from raynot.config.dotted import flatten, parse_yaml, to_yaml
 from raynot.errors import InputError
 from raynot.run.folder import PRIVATE, RESULT, RunFolder
+from raynot.run.lock import InUse
 from raynot.storage import Place
 
 FINGERPRINT = f"{PRIVATE}/data"
@@ -63,7 +64,7 @@ class Work:
             raise InputError(
                 f"{folder.path} already exists, and is left as it is. Choose another --out."
             )
-        before, now = flatten(parse_yaml(stored, self.file)), flatten(self.settings)
+        before, now = comparable(parse_yaml(stored, self.file)), comparable(self.settings)
         differences = [
             f"{key} was {before.get(key)} and is now {now.get(key)}"
             for key in sorted(before | now)
@@ -76,6 +77,11 @@ class Work:
                 f"{folder.path} holds other work, and is left as it is: {'; '.join(differences)}. "
                 "Choose another --out."
             )
+
+
+def comparable(settings: dict[str, Any]) -> dict[str, Any]:
+    """An arm that changes nothing has no dotted setting, and is still a difference."""
+    return flatten(settings) | {"the set of arms": sorted(settings.get("arms", ()))}
 
 
 def may_change(key: str) -> bool:
@@ -112,8 +118,8 @@ def claim(work: Work, out: "str | Place | None") -> Iterator[RunFolder]:
                 try:
                     stack.enter_context(taken(work, folder, wait=0))
                     break
-                except InputError:
-                    if not folder.path.exists():
+                except InputError as error:
+                    if not folder.path.exists() or (work.extensible and isinstance(error, InUse)):
                         raise
         yield folder
 

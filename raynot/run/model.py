@@ -16,7 +16,7 @@ from raynot.core.pool import as_points
 from raynot.core.steps import check_domain
 from raynot.data.dataset import tensor
 from raynot.data.files import open_data
-from raynot.data.images import Images
+from raynot.data.images import Images, in_array
 from raynot.data.table import CELLS_PER_PIECE, Piece, Table
 from raynot.errors import InputError
 from raynot.evaluation.assess import Assessment, assess
@@ -129,6 +129,8 @@ class Model(Saved):
         if isinstance(opened, Images) != self.is_images:
             kinds = ("images", "a table") if self.is_images else ("tables", "images")
             raise InputError(f"This model is for {kinds[0]}, and {opened.origin} holds {kinds[1]}.")
+        if isinstance(opened, Images) and opened.array is not None and self.steps.signed_images:
+            return in_array(opened.array, opened.origin, signed=True)
         return opened
 
     def parcels(self, data: Table | Images, request: Request) -> Iterator[Parcel]:

@@ -54,7 +54,8 @@ def draw_ablation(ablation: Ablation, trials: list[Trial]) -> bytes:
     settings = ablation.figure
     apart = settings.lines
     if apart is None:
-        apart = tuple(key for key in ablation.grid if key not in (settings.x, settings.rows))
+        varied = dict.fromkeys(key for _, choice in ablation.cases() for key in choice)
+        apart = tuple(key for key in varied if key not in (settings.x, settings.rows))
     rows = grouped(trials, lambda trial: caption(trial, (settings.rows,) if settings.rows else ()))
     size = (3.6 * len(settings.metrics), 3.1 * len(rows) + 0.4)
     figure = Figure(figsize=size, layout="constrained")
@@ -64,6 +65,8 @@ def draw_ablation(ablation: Ablation, trials: list[Trial]) -> bytes:
         panels = strip.subplots(1, len(settings.metrics), squeeze=False, sharex=True)[0]
         for panel, metric in zip(panels, settings.metrics, strict=True):
             panel.set_ylabel(metric, parse_math=False)
+            if not estimate(in_row, metric):
+                panel.set_title("no run has this metric", fontsize="small")
             if settings.x is None:
                 draw_arms(panel, in_row, metric)
             else:
@@ -91,9 +94,12 @@ def draw_arms(panel: Axes, trials: list[Trial], metric: str) -> None:
 
 def draw_lines(panel: Axes, lines: dict[str, list[Trial]], x: str, metric: str, log: bool) -> None:
     places = []
+    numeric = all(isinstance(position(t, x), float) for line in lines.values() for t in line)
     for index, (label, trials) in enumerate(lines.items()):
         colour = f"C{index % 10}"
-        points = grouped(trials, lambda trial: position(trial, x))
+        points = grouped(
+            trials, lambda trial: position(trial, x) if numeric else str(position(trial, x))
+        )
         places += list(points)
         draw_points(panel, points, metric, colour, f"{label} learned".strip())
         at, values = exact_curve(points, x, metric)

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
 from raynot import storage
 from raynot.config.dotted import Settings
+from raynot.config.job import SolverSettings
 from raynot.config.resolve import resolve
 from raynot.config.space import Sweep, describe, overridden
 from raynot.run.build import Task
@@ -53,6 +55,7 @@ class SweepPlan(Plan):
             EarlyStopping(),
         )
         self.search = make_search(self.ranking, list(self.trials.values()))
+        self.own_map = first.networks.map if first.networks else None
         self.reruns: dict[int, list[Trial]] = {}
         self.searched, self.noise = first.data.without_test_rows(), validation_noise(first.data)
         for trial in self.trials.values():
@@ -74,22 +77,28 @@ class SweepPlan(Plan):
         yield (e for winner in self.ranking.winners(self.ended()) for e in self.rerun(winner))
 
     def fair_task(self, trial: Trial, changes: Settings) -> Task:
-        """Every trial gets the base job's number of updates, whatever its inner steps.
+        """Every trial gets the same number of updates, whatever its inner steps and its cost.
 
         A step is `inner_steps` updates of the map and one of the potential.
         """
-        if "solver.inner_steps" in trial.choice and "solver.steps" not in trial.choice:
-            inner, data = trial.choice["solver.inner_steps"], self.searched
-            usual = {"solver.inner_steps": self.sweep.job.get("solver.inner_steps", 2)}
-            base = resolve(
-                overridden(self.sweep.job, trial.choice | usual), data.shape, data.rows
-            ).solver
-            if base.steps:
-                steps = base.steps * (base.inner_steps + 1) / (inner + 1)
-                changes = changes | {"solver.steps": max(1, round(steps))}
-            if "solver.method" not in self.sweep.job | trial.choice:
-                changes = changes | {"solver.method": "maximin"}
+        job = self.sweep.job
+        if "solver.inner_steps" in trial.choice and "solver.method" not in job | trial.choice:
+            changes = changes | {"solver.method": "maximin"}
+        if self.updates and "solver.steps" not in trial.choice:
+            inner = self.solver_of(trial.choice).inner_steps
+            changes = changes | {"solver.steps": max(1, round(self.updates / (inner + 1)))}
         return self.task(trial, changes)
+
+    def solver_of(self, choice: Settings) -> SolverSettings:
+        data = self.searched
+        return resolve(overridden(self.sweep.job, choice), data.shape, data.rows).solver
+
+    @cached_property
+    def updates(self) -> int | None:
+        """Those of the search's first corner, at the base job's inner steps."""
+        corner = next(self.sweep.corners())
+        base = self.solver_of({k: v for k, v in corner.items() if k != "solver.inner_steps"})
+        return base.steps * (base.inner_steps + 1) if base.steps else None
 
     def rerun(self, winner: Trial) -> Iterator[Errand]:
         """On fresh seeds, and scored on the test rows, which the search never saw."""
@@ -131,7 +140,7 @@ class SweepPlan(Plan):
         }
 
     def winners(self) -> list[Result]:
-        return list(self.first_reruns().values())
+        return [replace(result, own_map=self.own_map) for result in self.first_reruns().values()]
 
     def rows(self) -> list[Row]:
         best = [trial.number for trial in self.ranking.best(self.ended())]

@@ -48,7 +48,11 @@ class Predictor:
         frame = pa.concat_tables(parts).to_pandas().set_axis(data.index)
         features = self.model.columns or table.head.features or []
         changed = dict.fromkeys(table.head.numbers[name][0] for name in features)
-        return data.assign(**{name: frame[name] for name in changed})
+        predicted = data.copy()
+        for label in data.columns:
+            if str(label) in changed:
+                predicted[label] = frame[str(label)]
+        return predicted
 
 
 def _load_pyfunc(path: str) -> Predictor:

@@ -59,12 +59,14 @@ class Store:
 
     def finish(self, patience: float) -> bool:
         """Whether MLflow has everything, after waiting out an outage of up to `patience` s."""
-        owed, self.owed = [attempt for attempt, first in self.owed if not first.result()], []
+        self.owed = [(attempt, first) for attempt, first in self.owed if not first.result()]
         deadline = time.monotonic() + patience
-        while owed and time.monotonic() < deadline:
-            time.sleep(0 if (sent := owed[0]()) else 1)
-            owed = owed[sent:]
-        return not owed
+        while self.owed and time.monotonic() < deadline:
+            if self.owed[0][0]():
+                del self.owed[0]
+            else:
+                time.sleep(1)
+        return not self.owed
 
 
 def is_sqlite(uri: str | None) -> TypeGuard[str]:

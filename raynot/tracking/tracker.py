@@ -53,7 +53,11 @@ class Tracker:
         tags: dict[str, str] | None = None,
     ) -> None:
         self.store, self.client, self.folder = store, store.client, folder
-        self.name, self.settings, self.tags = name or folder.path.name, settings or {}, tags or {}
+        self.name, self.tags = name or folder.path.name, tags or {}
+        # An arm's name can hold what MLflow refuses in a key.
+        self.settings = {
+            re.sub(r"[^\w. -]|\.\.", "_", k)[:250]: v for k, v in (settings or {}).items()
+        }
         self.run_id = folder.text(RUN_ID)
         self.points: dict[tuple[str, int], Metric] = {}
         self.steps: set[int] = set()
