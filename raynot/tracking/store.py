@@ -12,7 +12,7 @@ from typing import NoReturn, TypeGuard
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
-from sqlalchemy import URL
+from sqlalchemy import URL, make_url
 from sqlalchemy.exc import SQLAlchemyError
 
 from raynot.errors import InputError
@@ -38,7 +38,7 @@ class Store:
         self.owed: list[tuple[Callable[[], bool], Future[bool]]] = []
         served = given is not None and given.startswith(("http", "databricks"))
         # Processes that create one SQLite store at the same time ruin it.
-        database = Path(given.removeprefix("sqlite:///")) if is_sqlite(given) else runs / DATABASE
+        database = Path(make_url(given).database or "") if is_sqlite(given) else runs / DATABASE
         with answering(given or str(database)), FileLock(f"{database}.lock"):
             self.client = MlflowClient(given or local_uri(runs))
             location = None if served else (database.parent.resolve() / ARTIFACTS).as_uri()
