@@ -1,5 +1,7 @@
 """The commands. Each imports what it needs, so that `--help` answers at once."""
 
+import atexit
+import gc
 import json
 import signal
 import sys
@@ -182,6 +184,8 @@ def stop(signal_number: int, frame: object) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # Importing torch and MLflow makes many objects, and no garbage.
+    atexit.register(gc.freeze)  # Nor is there any need to search them at the end.
     for stopping in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stopping, stop)
     try:

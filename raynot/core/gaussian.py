@@ -24,7 +24,7 @@ class GaussianFit:
     def of(cls, x: Tensor, y: Tensor) -> "GaussianFit":
         """Fit centred samples x [n, D] and y [m, D] whose overall scale is about 1."""
         x, y = x.double(), y.double()
-        x_variance, y_variance = x.square().mean(0), y.square().mean(0)
+        x_variance, y_variance = (side.norm(dim=0).square() / len(side) for side in (x, y))
         ridge = 1e-8 * (x_variance + y_variance) + 1e-16
         x_root, y_root = covariance_root(x, ridge), covariance_root(y, ridge)
         # Cholesky and SVD stay accurate where columns' units differ by many orders of

@@ -29,7 +29,7 @@ class Scaling:
         return cls(zeros, zeros, 1.0)
 
     def shrink_source(self, x: Tensor) -> Tensor:
-        return ((x - self.source_mean.to(x.device)) / self.scale).float()
+        return (x - self.source_mean.to(x.device)).div_(self.scale).float()
 
     def shrink_target(self, y: Tensor) -> Tensor:
         return self.reversed().shrink_source(y)

@@ -134,7 +134,8 @@ def fit_to(x: Tensor, y: Tensor, settings: DataSettings) -> tuple[Steps, Scaling
     )
     x, y = steps.apply(x), steps.apply(y)
     scaling = Scaling(x.mean(0), y.mean(0), float(y.var(0).mean().sqrt()))
-    x, y = scaling.shrink_source(x), scaling.shrink_target(y)
+    for side, mean in ((x, scaling.source_mean), (y, scaling.target_mean)):
+        side.sub_(mean).div_(scaling.scale)  # In place, since the samples are large and our own.
     return steps, scaling, GaussianFit.of(x, y)
 
 
