@@ -142,10 +142,14 @@ def cases() -> dict[str, tuple[dict[str, object], Check]]:
         [(-1.4, 1.0), (-0.5, -1.3), (0.6, 0.3), (1.8, 1.4)],
         [(-1.9, -0.2), (-1.0, 1.7), (-0.7, 0.4), (0.2, -0.8), (0.5, 1.2), (1.4, -1.5), (1.7, 0.3)],
     )
-    # The defaults were chosen without these two.
     three_to_six = layout(
         [(-1.5, -0.9), (0.1, 1.3), (1.6, -0.4)],
         [(-1.7, 0.8), (-0.9, -1.4), (-0.3, 0.2), (0.7, 1.8), (0.9, -1.0), (1.8, 0.7)],
+    )
+    # The defaults were chosen without these two.
+    five_to_four = layout(
+        [(-1.7, 1.1), (-1.2, -1.3), (0.2, 0.1), (1.0, 1.6), (1.7, -0.8)],
+        [(-1.3, -0.1), (-0.2, 1.4), (0.4, -1.2), (1.5, 0.5)],
     )
     six_to_three = layout(
         [(-1.8, -0.7), (-1.0, 1.2), (-0.2, -0.3), (0.5, 1.7), (1.1, -1.4), (1.9, 0.6)],
@@ -157,6 +161,7 @@ def cases() -> dict[str, tuple[dict[str, object], Check]]:
     table["circles, 5 to 5"] = (circles, rings)
     table["circles, 4 to 7"] = (circles | four_to_seven, rings)
     table["circles, 3 to 6"] = (circles | three_to_six, rings)
+    table["circles, 5 to 4"] = (circles | five_to_four, rings)
     table["circles, 6 to 3"] = (circles | six_to_three, rings)
     for dim in (2, 16, 64):
         gaussians = {

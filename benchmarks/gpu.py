@@ -44,10 +44,14 @@ def build(
         maps = {side: gradient_map(fit, trunk) for side in ("to_target", "to_source")}
         played = ExpectileGame(nn.ModuleDict(maps), 0.1)
     speed = {"compile": False, "cuda_graphs": False} | mode
-    recipe = Recipe(batch, 2e-3, 0.0, (0.5, 0.95), "soap", 0.08, 0.0, 1.0, **speed)
+    doublings, sampling = {"strong": (1, "stratified"), "weak": (0, "rotating")}.get(
+        game, (0, "independent")
+    )
+    optimizer = (2e-3, 0.0, (0.5, 0.95), "soap", 0.3, (20, 20))
+    recipe = Recipe(batch, doublings, sampling, *optimizer, 0.08, 0.0, 1.0, **speed)
     there = torch.device(device)
     played = played.to(there, memory_format=torch.channels_last)
-    return Solver(played, x.on(there), y.on(there), recipe, Team(there), seed=1)
+    return Solver(played, x.on(there), y.on(there), recipe, Team(there), seed=1, dtype=dtype)
 
 
 def main() -> None:

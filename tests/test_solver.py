@@ -22,6 +22,27 @@ def test_without_rotation_soap_is_adam():
     assert_close(ours, theirs)
 
 
+def test_with_full_immediacy_soap_forgets_its_momentum():
+    ours, theirs = torch.ones(4, 3), torch.ones(4, 3)
+    soaps = Soap([ours], (0.5, 0.9), immediacy=1.0), Soap([theirs], (0.0, 0.9))
+    for _ in range(15):
+        gradient = torch.randn(12)
+        soaps[0].step(gradient, 0.1 * (1 - 0.5 ** (soaps[0].count + 1)))
+        soaps[1].step(gradient, 0.1)
+    assert_close(ours, theirs)
+
+
+def test_soap_finds_its_eigenvectors_often_at_first_and_then_seldom():
+    soap, changes = Soap([torch.ones(3, 3)], (0.5, 0.9), refresh_every=(4, 32)), []
+    for step in range(1, 400):
+        before = soap.rotations[0].bases[0].clone()
+        soap.step(torch.randn(9), 0.1)
+        changes += [step] * (not torch.equal(before, soap.rotations[0].bases[0]))
+    gaps = np.diff(changes).tolist()
+    assert (changes[0], gaps[0], gaps[-1]) == (4, 4, 32)
+    assert gaps == sorted(gaps)
+
+
 def test_soap_solves_a_skewed_regression_that_stalls_adam():
     mixing = torch.logspace(0, -2, 8)[:, None] * torch.linalg.qr(torch.randn(8, 8)).Q
     goal = torch.randn(8, 8)
@@ -56,8 +77,9 @@ def test_linear_map_is_right_in_columns_a_million_times_smaller():
     assert_close(torch.cov((moved / units).T), torch.cov((y / units).T), atol=1e-2, rtol=0)
 
 
-def test_expectile_gradient_matches_the_two_players_written_apart():
-    solver = small_solver({})
+@pytest.mark.parametrize(("activation", "depth"), [("silu", 1), ("silu", 3), ("relu", 2)])
+def test_expectile_gradient_matches_the_two_players_written_apart(activation, depth):
+    solver = small_solver({"networks.activation": activation, "networks.depth": depth})
     for _ in range(30):
         solver.step(0.0)
     game, batch = solver.game, solver.draw(1.0)
@@ -81,6 +103,7 @@ def test_expectile_gradient_matches_the_two_players_written_apart():
         loss.mean().backward(inputs=list(other.parameters()))
 
     expected = torch.cat([weight.grad.flatten() for weight in game.parameters()])
+    assert expected.norm() > 0.01
     assert_close(solver.gradient(solver.moves[0], batch), expected, atol=1e-5, rtol=1e-4)
 
 

@@ -1,10 +1,13 @@
 """The defaults that depend on the cost, on the data's size, or on other settings."""
 
+import math
+
 from raynot.config.conflicts import has_compiler, suits_expectile
 from raynot.config.dotted import Settings
 from raynot.config.job import WEIGHTS, Job, SolverSettings
 
 PLENTY_OF_ROWS = 50_000
+USUAL_STEPS, STEPS_PER_SECOND = 2000, 150
 # Compiling takes up to half a minute, and saves about a third of each step.
 COMPILE_FROM_SECONDS = 180
 COMPILE_FROM_STEPS = 20_000
@@ -49,8 +52,10 @@ def for_images(draft: Job, shape: tuple[int, ...]) -> Settings:
 def for_tables(draft: Job, dim: int, rows: int) -> Settings:
     # Few rows are soon learned by heart, so they get a shorter and gentler run.
     plenty = min(1.0, rows / PLENTY_OF_ROWS)
-    expectile = plays_expectile(draft)
-    tuned = for_expectile(dim, plenty) if expectile else for_maximin(draft, dim, plenty == 1)
+    if plays_expectile(draft):
+        tuned = for_expectile(draft, dim, rows, plenty)
+    else:
+        tuned = for_maximin(draft, dim, plenty == 1)
     return tuned | {"solver.steps": max(600, int(round(tuned["solver.steps"] * plenty**0.5, -2)))}
 
 
@@ -61,17 +66,43 @@ def plays_expectile(draft: Job) -> bool:
     return suits_expectile(draft) and ("inner_steps" not in given or solver.inner_steps == 1)
 
 
-def for_expectile(dim: int, plenty: float) -> Settings:
+def for_expectile(draft: Job, dim: int, rows: int, plenty: float) -> Settings:
+    solver, given = draft.solver, draft.solver.model_fields_set
+    steps = expected_steps(solver)
+    length = max(1.0, steps / USUAL_STEPS)
+    rate = max(2e-3, 8e-3 * plenty) / length**0.25
+    batch = min(max(128, 2 ** int(math.log2(rows / 100))), 1024)
+    fixed = "batch_size" in given or solver.compile  # Each size would be compiled anew.
+    grows = not fixed and 2 * draft.cluster.workers <= 256 < batch
+    # The last steps keep a noise that goes as rate / batch, and that the average removes. Without
+    # it, a run that meets each row many times learns the rows by heart.
+    share = (solver.batch_size if "batch_size" in given else batch) / rows
+    last_rate = 0.3 * share * min(1.0, steps * share / 50)
+    width = min(max(128, 3 * dim * plenty), 384) + 64 * (length > 10 and dim * plenty > 8)
     return {
         "solver.method": "expectile",
-        "solver.steps": 2000,
+        "solver.steps": USUAL_STEPS,
         "solver.inner_steps": 1,
-        "solver.batch_size": 512,
+        "solver.batch_size": batch,
+        "solver.batch_doublings": int(math.log2(batch / 256)) if grows else 0,
+        "solver.sampling": "stratified",
         "solver.draws": 1,
         "solver.expectile_weight": 0.1,
-        "solver.learning_rate": max(2e-3, round(6e-3 * plenty, 4)),
-        "networks.width": 256 if dim * plenty > 32 else 128,
+        "solver.learning_rate": round(rate, 5),
+        "solver.final_rate": round(min(0.5, last_rate / rate), 3),
+        "solver.betas": (0.9, 0.95),
+        "solver.immediacy": 0.3,
+        "solver.refresh_every": (4, 128),
+        "solver.averaging": 0.15,
+        "solver.compile": False,  # It does not improve on the derivatives written by hand.
+        "networks.width": 64 * round(width / 64),
     }
+
+
+def expected_steps(solver: SolverSettings) -> float:
+    """Roughly, on a CPU. It must not be measured, or one job would get different settings."""
+    limits = (solver.steps, (solver.max_seconds or 0) * STEPS_PER_SECOND)
+    return min(filter(None, limits), default=USUAL_STEPS)
 
 
 def for_maximin(draft: Job, dim: int, has_plenty: bool) -> Settings:
@@ -117,6 +148,8 @@ def with_plenty(draft: Job, dim: int) -> Settings:
                 "networks.start": "noise",
                 "networks.depth": 4,
                 "solver.draws": 4,
+                "solver.sampling": "rotating",  # Noise in a mode's share goes into the value.
+                "solver.averaging": 0.15,
                 "solver.anneal": 2.0,
                 "solver.marginal_weight": 2.0,
                 "solver.marginal_growth": 6.0,

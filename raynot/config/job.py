@@ -5,7 +5,7 @@ Defaults that depend on the cost or on the data's size are in `raynot.config.def
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, PositiveInt
 
 from raynot.core.costs import (
     Cost,
@@ -98,11 +98,15 @@ class SolverSettings(Section):
     max_seconds: float | None = Field(None, gt=0)
     inner_steps: int = Field(2, ge=1)
     batch_size: int = Field(256, ge=2, le=2**20)
+    batch_doublings: int = Field(0, ge=0, le=16)
+    sampling: Literal["independent", "rotating", "stratified"] = "independent"
     draws: int = Field(2, ge=1, le=1024)
     optimizer: Literal["soap", "adam"] = "soap"
     learning_rate: float = Field(6e-3, gt=0, le=1e6)
     final_rate: Fraction = 0.0
     betas: tuple[Beta, Beta] = (0.5, 0.95)
+    immediacy: Fraction = 0.0
+    refresh_every: Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(as_pair)] = (20, 20)
     averaging: Fraction = 0.08
     potential_pace: Annotated[tuple[Pace, Pace], BeforeValidator(as_pair)] = (0.01, 1.0)
     marginal_weight: float = Field(5.0, ge=0)

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from raynot.core.brenier import GradientMap
 from raynot.core.costs import variance
 from raynot.core.energy import marginal_term
 from raynot.core.noise import Noise
 from raynot.core.pool import Pool
 from raynot.core.scaling import ScaledCost
-from raynot.core.transport import GradientMap, push, value_and_gradient
+from raynot.core.transport import push
 
 ANNEALED_BY = 0.4
 
@@ -179,23 +180,19 @@ class ExpectileGame(Game):
         return [Move("potentials", self.loss, self.maps)]
 
     def loss(self, batch: Batch) -> Tensor:
-        forward, inverse = self.maps["to_target"], self.maps["to_source"]
-        assert isinstance(forward, GradientMap) and isinstance(inverse, GradientMap)
-        psi_x, moved_x = value_and_gradient(forward.potential, batch.x)
-        phi_y, moved_y = value_and_gradient(inverse.potential, batch.y)
-        there = self.one_way(batch.x, moved_x, batch.y, phi_y, inverse.potential)
-        back = self.one_way(batch.y, moved_y, batch.x, psi_x, forward.potential)
-        return there + back
-
-    def one_way(self, x: Tensor, moved: Tensor, y: Tensor, phi_y: Tensor, phi: nn.Module) -> Tensor:
-        """A loss whose gradient trains both players of the direction x → y.
+        """Only its gradient counts, which trains both players of both directions. For x → y:
 
         The map minimises φ(Tx) − ⟨x, Tx⟩ with φ fixed. φ minimises φ(y) − φ(Tx) + λ max(u, 0)²
         with Tx fixed, where u is how far an unrelated y beats Tx at the map's own problem.
         """
-        fixed = moved.detach()
-        phi_moved, slope = value_and_gradient(phi, fixed, differentiable=False)
-        map_loss = ((slope.detach() - x) * moved).flatten(1).sum(1)
-        excess = phi_moved - phi_y - (x * (fixed - y)).flatten(1).sum(1)
-        penalty = self.expectile_weight * excess.relu().square()
-        return (map_loss + phi_y - phi_moved + penalty).mean()
+        forward, inverse = self.maps["to_target"], self.maps["to_source"]
+        assert isinstance(forward, GradientMap) and isinstance(inverse, GradientMap)
+        phi = inverse.potential.beside(forward.potential)
+        x, y = torch.stack([batch.x, batch.y]), torch.stack([batch.y, batch.x])
+        at_y = phi.at(y, bent=True)
+        moved = at_y.gradient.flip(0)
+        at_moved = phi.at(moved)
+        u = at_moved.value - at_y.value - (x * (moved - y)).sum(2, keepdim=True)
+        of_gap = 2 * self.expectile_weight * u.relu() - 1
+        of_moved = at_moved.gradient - x
+        return phi.stand_in(at_y, at_moved, of_gap, of_moved.flip(0)) / len(batch.x)

@@ -5,7 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from raynot.core.sampling import Cells
+
 MOST_OF_DEVICE_MEMORY = 0.1
+ROWS_TO_FIT_CELLS = 4096
+VALUES_PER_PASS = 2**20
 
 
 def as_points(rows: Tensor) -> Tensor:
@@ -37,6 +41,17 @@ class Pool:
 
     def first(self, count: int, device: torch.device) -> Tensor:
         return self.take(torch.arange(min(count, len(self)), device=device))
+
+    def along_a_curve(self) -> "Pool":
+        """The same rows, in an order in which neighbours are mostly close in space."""
+        device = self.rows.device
+        cells = Cells(self.first(ROWS_TO_FIT_CELLS, device).flatten(1))
+        step = max(1, VALUES_PER_PASS // self.rows[0].numel())
+        numbers = torch.arange(len(self), dtype=torch.int32, device=device)
+        codes = torch.cat([cells.of(self.take(part).flatten(1)) for part in numbers.split(step)])
+        # NumPy sorts short integers in linear time, and in less memory than torch.
+        order = torch.from_numpy(codes.cpu().numpy().argsort(kind="stable")).to(device)
+        return Pool(self.rows, order if self.chosen is None else self.chosen[order])
 
     def bounds(self) -> tuple[Tensor, Tensor]:
         """The lowest and the highest value of each coordinate."""

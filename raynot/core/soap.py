@@ -6,49 +6,58 @@ tensors; this one runs Adam once, on the flat gradient that the workers have jus
 """
 
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor
 
-REFRESH_EVERY = 20
 LARGEST_ROTATED_SIDE = 1024
+SMALLEST_ROUGH_SIDE = 128  # Smaller matrices gain nothing from a lower precision.
 
 
 class Eigenbasis:
-    """Running averages of GGᵀ and GᵀG for one weight's gradient G, and their eigenvectors.
+    """The eigenvectors of running averages of GGᵀ and GᵀG, for one weight's gradient G.
 
     G is [outputs, *kernel, inputs]. A kernel's positions share the two bases, which keeps them
-    as small as a layer's channels.
+    as small as a layer's channels. The averages are held in those bases, where they are nearly
+    diagonal: rounding then spares the small eigenvalues.
     """
 
-    def __init__(self, weight: Tensor) -> None:
-        self.bases = [torch.eye(side, device=weight.device) for side in weight.shape[:2]]
+    def __init__(self, weight: Tensor, dtype: torch.dtype) -> None:
+        sides = weight.shape[:2]
+        dtype = dtype if min(sides) >= SMALLEST_ROUGH_SIDE else weight.dtype
+        self.bases = [torch.eye(side, device=weight.device) for side in sides]
+        self.rounded = [basis.to(dtype, copy=True) for basis in self.bases]
         self.covariances = [torch.zeros_like(basis) for basis in self.bases]
 
-    def observe(self, gradient: Tensor, decay: float) -> None:
-        wide, tall = gradient.flatten(1), gradient.flatten(0, -2)
-        self.covariances[0].addmm_(wide, wide.T, beta=decay)
-        self.covariances[1].addmm_(tall.T, tall, beta=decay)
+    def observe(self, rotated: Tensor, decay: float) -> None:
+        rotated = rotated.to(self.rounded[0].dtype)
+        views = rotated.flatten(1), rotated.flatten(0, -2).T
+        for covariance, view in zip(self.covariances, views, strict=True):
+            torch.add(view @ view.T, covariance, alpha=decay, out=covariance)
 
     def rotate_in(self, matrix: Tensor) -> None:
-        sandwich(self.bases[0].T, matrix, self.bases[1])
+        sandwich(self.rounded[0].T, matrix, self.rounded[1])
 
     def rotate_out(self, matrix: Tensor) -> None:
-        sandwich(self.bases[0], matrix, self.bases[1].T)
+        sandwich(self.rounded[0], matrix, self.rounded[1].T)
 
     def refresh(self, mean: Tensor, square: Tensor) -> None:
-        """Move to the current eigenvectors, carrying Adam's two moments along in place."""
-        fresh = [eigenvectors(covariance) for covariance in self.covariances]
-        left, right = (old.T @ new for old, new in zip(self.bases, fresh, strict=True))
+        """Turn to the current eigenvectors, carrying Adam's two moments along in place."""
+        left, right = turns = [eigenvectors(covariance) for covariance in self.covariances]
         sandwich(left.T, mean, right)
         sandwich(left.square().T, square, right.square())
-        torch._foreach_copy_(self.bases, fresh)
+        for basis, covariance, turn in zip(self.bases, self.covariances, turns, strict=True):
+            basis.copy_(basis @ turn)
+            sandwich(turn.T, covariance, turn)
+        torch._foreach_copy_(self.rounded, self.bases)
 
 
 def sandwich(left: Tensor, matrix: Tensor, right: Tensor) -> None:
     """Replace `matrix` by left · matrix · right."""
-    torch.mm((left @ matrix.flatten(1)).view(-1, len(right)), right, out=matrix.flatten(0, -2))
+    half = left @ matrix.flatten(1).to(left.dtype)
+    matrix.flatten(0, -2).copy_(half.view(-1, len(right)) @ right)
 
 
 def inputs_last(weight: Tensor) -> Tensor:
@@ -63,13 +72,23 @@ def eigenvectors(covariance: Tensor) -> Tensor:
 
 
 class Soap:
-    """Descends a flat gradient. With `rotate=False` it is plain Adam."""
+    """Descends a flat gradient. With `rotate=False` it is plain Adam.
+
+    `immediacy` and `refresh_every` are the `solver` settings of those names. Large matrices are
+    rotated in `dtype`.
+    """
 
     def __init__(
-        self, parameters: Iterable[Tensor], betas: tuple[float, float], rotate: bool = True
+        self,
+        parameters: Iterable[Tensor],
+        betas: tuple[float, float],
+        rotate: bool = True,
+        immediacy: float = 0.0,
+        refresh_every: tuple[int, int] = (20, 20),
+        dtype: torch.dtype = torch.float32,
     ) -> None:
         self.parameters = list(parameters)
-        self.betas = betas
+        self.betas, self.immediacy, self.refresh_every = betas, immediacy, refresh_every
         self.count = 0
         self.mean = self.parameters[0].new_zeros(sum(p.numel() for p in self.parameters))
         self.square = torch.zeros_like(self.mean)
@@ -77,7 +96,7 @@ class Soap:
         self.weights = [inputs_last(weight.detach()) for weight in self.parameters]
         self.pieces = self.split(self.work)
         self.rotations = {
-            index: Eigenbasis(weight)
+            index: Eigenbasis(weight, dtype)
             for index, weight in enumerate(self.parameters)
             if rotate and weight.ndim > 1 and max(weight.shape[:2]) <= LARGEST_ROTATED_SIDE
         }
@@ -111,14 +130,15 @@ class Soap:
         self.work.copy_(gradient)
         matrices = [(basis, self.pieces[i]) for i, basis in self.rotations.items()]
         for basis, matrix in matrices:
+            basis.rotate_in(matrix)
             if observe:
                 basis.observe(matrix, second**2)
-            basis.rotate_in(matrix)
 
         self.mean.lerp_(self.work, 1 - first)
+        direction = self.mean.lerp(self.work, self.immediacy) if self.immediacy else self.mean
         self.square.lerp_(self.work.square_(), 1 - second)
         # rsqrt and its neighbours are fast; the offset is tiny so that small columns still learn.
-        torch.mul(self.mean, (self.square + 1e-24).rsqrt_(), out=self.work)
+        torch.mul(direction, (self.square + 1e-24).rsqrt_(), out=self.work)
 
         for basis, matrix in matrices:
             basis.rotate_out(matrix)
@@ -130,7 +150,8 @@ class Soap:
 
     def end(self) -> None:
         """Now and then, find the eigenvectors again. On a GPU, that waits for the host."""
-        if self.count % REFRESH_EVERY == 0:
+        soonest, latest = self.refresh_every
+        if self.count % min(max(soonest, 2 ** (self.count // 8).bit_length()), latest) == 0:
             means, squares = self.split(self.mean), self.split(self.square)
             for i, basis in self.rotations.items():
                 basis.refresh(means[i], squares[i])
@@ -143,5 +164,5 @@ class Soap:
         torch._foreach_copy_(self.tensors(), state["tensors"])
 
     def tensors(self) -> list[Tensor]:
-        rotations = self.rotations.values()
-        return [self.mean, self.square, *(t for r in rotations for t in r.bases + r.covariances)]
+        parts = (r.bases + r.rounded + r.covariances for r in self.rotations.values())
+        return [self.mean, self.square, *chain.from_iterable(parts)]

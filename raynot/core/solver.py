@@ -10,6 +10,7 @@ from torch import Tensor
 from raynot.core.games import Batch, Game, Move
 from raynot.core.graphs import Replayed
 from raynot.core.pool import Pool
+from raynot.core.sampling import rotating, stratified
 from raynot.core.soap import Soap
 from raynot.core.team import Team
 
@@ -21,15 +22,23 @@ class Recipe:
     """How to play. The `solver` settings of the same names say what each field means."""
 
     batch_size: int
+    batch_doublings: int
+    sampling: str
     learning_rate: float
     final_rate: float
     betas: tuple[float, float]
     optimizer: str
+    immediacy: float
+    refresh_every: tuple[int, int]
     averaging: float
     ramp_start: float
     ramp: float
     compile: bool
     cuda_graphs: bool
+
+    def batch(self, progress: float) -> int:
+        done = int(progress * (self.batch_doublings + 1))
+        return self.batch_size >> max(0, self.batch_doublings - done)
 
     def rate(self, step: int, progress: float) -> float:
         warm_up = min(1.0, (step + 1) / WARM_UP_STEPS)
@@ -44,43 +53,62 @@ class Recipe:
 class Solver:
     """Trains `game` on the rows of x and y. The answer is `averaged`, a copy of it."""
 
-    def __init__(self, game: Game, x: Pool, y: Pool, recipe: Recipe, team: Team, seed: int) -> None:
+    def __init__(
+        self,
+        game: Game,
+        x: Pool,
+        y: Pool,
+        recipe: Recipe,
+        team: Team,
+        seed: int,
+        dtype: torch.dtype,
+    ) -> None:
+        if recipe.sampling != "independent":
+            x, y = x.along_a_curve(), y.along_a_curve()
         self.game, self.x, self.y, self.recipe, self.team = game, x, y, recipe, team
         self.averaged = copy.deepcopy(game).eval().requires_grad_(False)
         self.generator = torch.Generator(team.device).manual_seed(seed)
-        self.steps = 0
+        self.seed, self.steps = seed, 0
+        self.size = recipe.batch_size  # of the latest global batch
         if recipe.compile:  # A sweep's trials share a process, and each new shape counts once.
             torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, 64)
         self.moves = [
             move._replace(loss=torch.compile(move.loss, dynamic=False)) if recipe.compile else move
             for move in game.moves()
         ]
+        manner = (recipe.optimizer == "soap", recipe.immediacy, recipe.refresh_every, dtype)
         self.optimizers = {
-            move.name: Soap(trainable(move.player), recipe.betas, recipe.optimizer == "soap")
-            for move in self.moves
+            move.name: Soap(trainable(move.player), recipe.betas, *manner) for move in self.moves
         }
-        self.graphs: dict[tuple[str, bool], Replayed] = {}
+        self.graphs: dict[tuple[str, bool, int], Replayed] = {}
         self.weights: list[Tensor] = list(game.parameters())
         self.averages: list[Tensor] = list(self.averaged.parameters())
 
-    def draw(self, progress: float) -> Batch:
+    def draw(self, progress: float, move: str | None = None) -> Batch:
         """This worker's share of the next global batch, which does not depend on the team."""
-        size, share = self.recipe.batch_size, self.team.share
-
-        def pick(pool: Pool) -> Tensor:
-            chosen = torch.randint(len(pool), (size,), generator=self.generator, device=z.device)
-            return pool.take(share(chosen))
-
-        z = share(self.game.sample_noise(size, self.generator))
+        self.size = self.recipe.batch(progress)
+        z = self.team.share(self.game.sample_noise(self.size, self.generator))
+        x, y, w = (
+            pool.take(self.team.share(self.pick(len(pool), move or self.moves[0].name, side)))
+            for side, pool in enumerate((self.x, self.y, self.x))
+        )
         # As tensors, since a compiled loss would be compiled again for each new float.
         schedule = (z.new_full((), value) for value in (progress, self.recipe.strength(progress)))
-        return Batch(pick(self.x), pick(self.y), z, pick(self.x), *schedule)
+        return Batch(x, y, z, w, *schedule)
+
+    def pick(self, rows: int, move: str, side: int) -> Tensor:
+        if self.recipe.sampling == "stratified":
+            return stratified(rows, self.size, self.generator)
+        if self.recipe.sampling == "rotating":
+            turn = self.optimizers[move].count
+            return rotating(rows, self.size, turn, side, f"{self.seed} {move}", self.team.device)
+        return torch.randint(rows, (self.size,), generator=self.generator, device=self.team.device)
 
     def gradient(self, move: Move, batch: Batch) -> Tensor:
         """The flat gradient on the global batch, for the price of one all-reduce."""
         optimizer = self.optimizers[move.name]
         pieces = torch.autograd.grad(move.loss(batch), optimizer.parameters, materialize_grads=True)
-        return self.team.average(optimizer.join(pieces), len(batch.x) / self.recipe.batch_size)
+        return self.team.average(optimizer.join(pieces), len(batch.x) / self.size)
 
     def update(self, move: Move, batch: Batch, rate: float) -> None:
         optimizer = self.optimizers[move.name]
@@ -91,9 +119,9 @@ class Solver:
         def whole(size: Tensor, *fields: Tensor) -> None:
             optimizer.descend(self.gradient(move, Batch(*fields)), size, observe)
 
-        if (move.name, observe) not in self.graphs:
-            self.graphs[move.name, observe] = Replayed(whole)
-        self.graphs[move.name, observe](batch.z.new_full((), size), *batch)
+        if (variant := (move.name, observe, len(batch.x))) not in self.graphs:
+            self.graphs[variant] = Replayed(whole)
+        self.graphs[variant](batch.z.new_full((), size), *batch)
         return optimizer.end()
 
     def step(self, progress: float, caution: float = 1.0) -> None:
@@ -103,7 +131,7 @@ class Solver:
             first, last = move.pace
             pace = first * (last / first) ** progress
             for _ in range(move.repeats):
-                self.update(move, self.draw(progress), rate * pace)
+                self.update(move, self.draw(progress, move.name), rate * pace)
         with torch.no_grad():
             newest_share = 1 / (1 + self.recipe.averaging * self.steps)
             torch._foreach_lerp_(self.averages, self.weights, newest_share)

@@ -29,29 +29,6 @@ def push_pairs(maps: nn.ModuleDict, w: Tensor, z: Tensor) -> tuple[Tensor, Tenso
     return xs, push(maps["pair_target"], w, torch.cat([shared, for_target], -1))
 
 
-def value_and_gradient(
-    potential: nn.Module, x: Tensor, differentiable: bool = True
-) -> tuple[Tensor, Tensor]:
-    """ψ(x) [N] and ∇ψ(x) [N, *S]. torch.compile can trace this; it cannot trace autograd.grad."""
-    value, pull_back = torch.func.vjp(potential, x)[:2]
-    keep_graph = differentiable and torch.is_grad_enabled()
-    return value, pull_back(torch.ones_like(value), create_graph=keep_graph)[0]
-
-
-class GradientMap(nn.Module):
-    """The deterministic map T(x, z) = ∇ψ(x), which reads only the columns in `heeded`."""
-
-    heeded: Tensor
-
-    def __init__(self, potential: nn.Module, heeded: Tensor) -> None:
-        super().__init__()
-        self.register_buffer("heeded", heeded)
-        self.potential = potential
-
-    def forward(self, x: Tensor, z: Tensor) -> Tensor:
-        return value_and_gradient(self.potential, x * self.heeded)[1]
-
-
 class DensityMap(nn.Module):
     """A map that is invertible in z, so that π(·|x) has the density of z over the volume."""
 

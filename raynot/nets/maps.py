@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from raynot.core.brenier import GradientMap
 from raynot.core.gaussian import GaussianFit
-from raynot.core.transport import GradientMap
 from raynot.nets.mlp import MLP, Trunk
 from raynot.nets.potentials import brenier_potential
 

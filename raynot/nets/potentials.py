@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from raynot.core.brenier import Potentials
 from raynot.core.gaussian import GaussianFit
 from raynot.nets.mlp import MLP, Trunk
 
@@ -38,6 +39,18 @@ class Potential(nn.Module):
         learned = self.haste / 2 * (v @ self.quadratic * v).sum(1) + self.mlp(v).squeeze(1)
         return 0.5 * (y @ self.curvature * y).sum(1) + self.unit * learned
 
+    def beside(self, *others: "Potential") -> Potentials:
+        """This potential and others of its shape, in the form that gives gradients too."""
+        columns = zip(*(potential.tensors() for potential in (self, *others)), strict=True)
+        curvature, frame, unit, quadratic, *weights = map(torch.stack, columns)
+        quadratic = self.haste / 2 * (quadratic + quadratic.mT)
+        weights = self.mlp.in_effect(weights, frame.dtype)
+        return Potentials(self.mlp.activation.jet, curvature, frame, unit, quadratic, weights)
+
+    def tensors(self) -> list[Tensor]:
+        parts = [self.curvature, self.frame, self.unit, self.quadratic, *self.mlp.weights()]
+        return [part if part.ndim == 2 else part.view(1, -1) for part in parts]
+
 
 def brenier_potential(fit: GaussianFit, trunk: Trunk) -> Potential:
     """A ψ whose gradient starts as the linear map.
@@ -47,7 +60,11 @@ def brenier_potential(fit: GaussianFit, trunk: Trunk) -> Potential:
     """
     unit = fit.variances.mean()
     damping = ((fit.variances / unit).sqrt() / 0.3).clamp_max(1)
-    return Potential(fit.matrix, fit.source_frame * damping / unit.sqrt(), float(unit), trunk)
+    potential = Potential(fit.matrix, fit.source_frame * damping / unit.sqrt(), float(unit), trunk)
+    with torch.no_grad():  # Wider biases spread the units' bends over the data.
+        for layer in potential.mlp.hidden:
+            layer.get_parameter("bias").mul_(2)
+    return potential
 
 
 def dual_potential(fit: GaussianFit, gamma: float, other_gamma: float, trunk: Trunk) -> Potential:

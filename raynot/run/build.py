@@ -97,4 +97,6 @@ def build_solver(task: Task, team: Team) -> Solver:
     if task.data.is_images:
         game.to(memory_format=torch.channels_last)
     recipe = Recipe(**{field.name: getattr(job.solver, field.name) for field in fields(Recipe)})
-    return Solver(game, x, y, recipe, team, job.seed + 1)
+    # Rotations take a tenth of a maximin step, unless the layers are wide.
+    rough = job.solver.method == "expectile" or trunk.width > 128
+    return Solver(game, x, y, recipe, team, job.seed + 1, trunk.dtype if rough else torch.float32)
