@@ -1,82 +1,123 @@
-"""Time to an accurate map on the Wasserstein-2 benchmark: raynot beside OTT-JAX, in one run.
+"""The Wasserstein-2 benchmark: raynot beside OTT-JAX, and beside the published record.
 
-raynot's time is that of the whole `raynot train` process with default settings. The peer's runs
-from the start of its process to the first saved state that is accurate enough, less the time
-spent on saving. Both train on the same two files, and neither sees the true map.
+Both train on the same two files, one at a time, and neither sees the true map. raynot gets its
+defaults and a time budget. Its time is that of the whole `raynot train` process.
 """
 
-import argparse
+import json
 import subprocess
 import sys
 import tempfile
 import time
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from statistics import median
 
 import numpy as np
-from common import ROOT, public_data, timed_raynot
+from common import public_data, row, timed_training
+from matplotlib.figure import Figure
 from w2_pairs import Pair
 
 import raynot
 
-ROWS, TEST_ROWS = 1_000_000, 16_384
+Score = Callable[[np.ndarray], float]
+Curve = list[tuple[float, float]]  # seconds, L2-UVP
+
+BUDGETS = (2, 4, 8, 13, 20, 40, 80)
+RECORDS = {2: 0.02, 8: 0.14, 16: 0.24, 64: 0.56}
+PEER = {
+    "width": 128,
+    "depth": 3,
+    "activation": "sharp silu",
+    "rate": 3e-3,
+    "batch": 512,
+    "betas": (0.9, 0.99),
+    "expectile": 0.9,
+    "weight": 0.1,
+}
+PEER_BY_DIM = {2: {"width": 64}, 16: {}, 64: {}}
+PEER_VARIANTS = {
+    "activation": ("elu", "gelu"),
+    "width": (64, 128, 256),
+    "depth": (4,),
+    "rate": (1e-3, 6e-3),
+    "batch": (256,),
+    "betas": ((0.9, 0.9),),
+    "weight": (0.4,),
+}
 
 
-def peer_python(environment: Path) -> Path:
+@contextmanager
+def problem(dim: int, rows: int, seed: int) -> Iterator[tuple[Path, Score]]:
+    with tempfile.TemporaryDirectory() as scratch:
+        pair = Pair(public_data() / "w2-benchmark", dim)
+        yield Path(scratch), pair.write(Path(scratch), rows, seed)
+
+
+def ours(folder: Path, score: Score, budget: float, seed: int) -> tuple[float, float]:
+    seconds, run = timed_training(folder, budget, {"seed": seed})
+    return seconds, score(raynot.load(run).mean(np.load(folder / "test.npy")))
+
+
+def theirs(folder: Path, score: Score, environment: Path, settings: dict[str, object]) -> Curve:
     python = environment / "bin" / "python"
     if not python.exists():
         subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-    subprocess.run([python, "-m", "pip", "install", "-q", "ott-jax[neural]==0.6.0"], check=True)
-    return python
+        subprocess.run([python, "-m", "pip", "install", "-q", "ott-jax[neural]==0.6.0"], check=True)
+    given = json.dumps(PEER | settings | {"folder": str(folder), "started": time.time()})
+    log = subprocess.check_output([python, Path(__file__).with_name("ott_peer.py"), given])
+    lines = map(str.split, log.decode().splitlines())
+    return [(float(seconds), score(np.load(folder / file))) for file, _, seconds in lines]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--dim", type=int, default=16)
-    parser.add_argument("--goal", type=float, default=0.8, help="L2-UVP to reach, in percent")
-    parser.add_argument("--peer-steps", type=int, default=80_000)
-    parser.add_argument("--peer-rate", type=float, default=3e-3)
-    parser.add_argument("--peer-env", type=Path, default=ROOT / "build" / "ott-env")
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-
-    python = peer_python(options.peer_env)
-    pair = Pair(public_data() / "w2-benchmark", options.dim)
-    generator = np.random.default_rng(options.seed)
-    test = pair.source(TEST_ROWS, generator)
-    truth = pair.true_map(test)
-
-    def l2_uvp(moved: np.ndarray) -> float:
-        return float(100 * np.square(moved - truth).sum(1).mean() / truth.var(0).sum())
-
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        np.save(folder / "source.npy", pair.source(ROWS, generator))
-        np.save(folder / "target.npy", pair.true_map(pair.source(ROWS, generator)))
-        np.save(folder / "test.npy", test)
-
-        files = ("--source", folder / "source.npy", "--target", folder / "target.npy")
-        ours = timed_raynot("train", *files, "--set", f"seed={options.seed}", "--out", folder / "r")
-        our_error = l2_uvp(raynot.load(folder / "r").mean(test))
-        print(f"raynot:  L2-UVP {our_error:.2f} after {ours:.1f} s", flush=True)
-
-        script = Path(__file__).with_name("ott_peer.py")
-        settings = map(str, (options.peer_steps, options.peer_rate, options.seed))
-        started = time.time()
-        log = subprocess.check_output([python, script, folder, *settings], text=True)
-        curve = [
-            (float(clock) - started - float(saving), l2_uvp(np.load(folder / f"peer-{step}.npy")))
-            for step, clock, saving in map(str.split, log.splitlines())
-        ]
-
-    for seconds, error in curve[::-10][::-1]:
-        print(f"OTT-JAX: L2-UVP {error:.2f} after {seconds:.1f} s")
-    reached = [seconds for seconds, error in curve if error <= options.goal]
-    theirs = reached[0] if reached else curve[-1][0]
-    print(f"OTT-JAX {'reached' if reached else 'had not reached'} {options.goal} at {theirs:.1f} s")
-    if our_error > options.goal:
-        sys.exit(f"raynot did not reach {options.goal}")
-    print(f"raynot was {'' if reached else 'more than '}{theirs / ours:.1f} times sooner")
+def search(options: Namespace) -> None:
+    """Change the peer's settings one at a time."""
+    row("D", "change", "L2-UVP")
+    changes = [{}, *({key: value} for key, values in PEER_VARIANTS.items() for value in values)]
+    for dim in options.dims or PEER_BY_DIM:
+        with problem(dim, 1_000_000, seed=99) as (folder, score):
+            for change in changes:
+                run = PEER_BY_DIM.get(dim, {}) | change | {"seed": 0, "seconds": options.seconds}
+                row(dim, change, theirs(folder, score, options.peer_env, run)[-1][1])
 
 
-if __name__ == "__main__":
-    main()
+def race(options: Namespace) -> None:
+    """Longer and longer runs of raynot, until one matches the best state of the peer."""
+    row("D", "seed", "OTT-JAX's L2-UVP", "seconds", "raynot's", "seconds", "times sooner")
+    dims = options.dims or list(PEER_BY_DIM)
+    ratios: dict[int, list[float]] = {dim: [] for dim in dims}
+    figure = Figure(figsize=(3.6 * len(dims), 3.4), layout="constrained")
+    panels = figure.subplots(1, len(dims), squeeze=False)[0]
+    for seed in options.seeds:
+        for dim, panel in zip(dims, panels, strict=True):
+            with problem(dim, 1_000_000, seed) as (folder, score):
+                run = PEER_BY_DIM.get(dim, {}) | {"seed": seed, "seconds": options.seconds}
+                peer, curve = theirs(folder, score, options.peer_env, run), []
+                end, goal = peer[-1][0], min(error for _, error in peer)
+                for budget in BUDGETS:
+                    curve.append(ours(folder, score, budget, seed))
+                    if curve[-1][1] <= goal:
+                        break
+            seconds, error = curve[-1]
+            ratios[dim].append(end / seconds if error <= goal else 0.0)
+            row(dim, seed, goal, end, error, seconds, ratios[dim][-1])
+            for points, name, style in ((peer, "OTT-JAX", "C7-"), (curve, "raynot", "C1o-")):
+                label = name if seed == options.seeds[0] else None
+                panel.loglog(*zip(*points, strict=True), style, label=label, markersize=4)
+            panel.set(title=f"D = {dim}", xlabel="seconds, whole process")
+        panels[0].set_ylabel("L2-UVP, %")
+        panels[0].legend(frameon=False)
+        figure.savefig(options.picture, dpi=110)
+    for dim in dims:
+        row(dim, "median", "", "", "", "", median(ratios[dim]))
+
+
+def records(options: Namespace) -> None:
+    """The record's solver met fresh rows at every step, so this one gets many."""
+    row("D", "record", "raynot", "seconds")
+    for dim in options.dims or RECORDS:
+        with problem(dim, options.record_rows, options.seeds[0]) as (folder, score):
+            seconds, error = ours(folder, score, options.record_seconds, options.seeds[0])
+        row(dim, RECORDS.get(dim, ""), error, seconds)

@@ -4,11 +4,14 @@ The source is a mixture of three Gaussians. The true map is the gradient of two 
 networks, whose published weights are read from the folder given.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch.nn.functional import celu, linear
+
+TEST_ROWS = 16_384
 
 
 class Pair:
@@ -29,6 +32,19 @@ class Pair:
         for k in range(3):
             x[component == k] = centres[k] + x[component == k] @ factors[k].T
         return x.astype(np.float32)
+
+    def write(self, folder: Path, rows: int, seed: int) -> Callable[[np.ndarray], float]:
+        """Write source.npy, target.npy and test.npy. Returns the L2-UVP of moved test rows."""
+        generator = np.random.default_rng(seed)
+        test = self.source(TEST_ROWS, generator)
+        truth = self.true_map(test)
+        np.save(folder / "test.npy", test)
+        for name, made in (("source", lambda x: x), ("target", self.true_map)):
+            parts = [made(self.source(rows // 100, generator)) for _ in range(100)]
+            np.save(folder / f"{name}.npy", np.concatenate(parts))
+        return lambda moved: float(
+            100 * np.square(moved - truth).sum(1).mean() / truth.var(0).sum()
+        )
 
     def true_map(self, x: np.ndarray) -> np.ndarray:
         gradients = []
