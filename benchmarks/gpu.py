@@ -44,13 +44,12 @@ def build(
         maps = {side: gradient_map(fit, trunk) for side in ("to_target", "to_source")}
         played = ExpectileGame(nn.ModuleDict(maps), 0.1)
     speed = {"compile": False, "cuda_graphs": False} | mode
-    doublings, sampling = {"strong": (1, "stratified"), "weak": (0, "rotating")}.get(
-        game, (0, "independent")
-    )
+    sampling = {"strong": "stratified", "weak": "rotating", "images": "independent"}[game]
     optimizer = (2e-3, 0.0, (0.5, 0.95), "soap", 0.3, (20, 20))
-    recipe = Recipe(batch, doublings, sampling, *optimizer, 0.08, 0.0, 1.0, **speed)
+    recipe = Recipe(batch, 0, sampling, *optimizer, 0.08, 0.0, 1.0, **speed)
     there = torch.device(device)
     played = played.to(there, memory_format=torch.channels_last)
+    dtype = torch.float32 if game == "images" else dtype  # of the optimiser
     return Solver(played, x.on(there), y.on(there), recipe, Team(there), seed=1, dtype=dtype)
 
 

@@ -38,8 +38,9 @@ def stability(options: Namespace) -> None:
             short = settings | {"seed": seed, "solver.max_seconds": SHORT_SECONDS}
             task = replace(make_task(short, x, y, loaded=loaded), brief=True)
             reports = list(train(task, CPU))
-            diverged += reports[-1].outcome.status != "finished"
-            recovered += any("setbacks" in report.metrics for report in reports)
+            finished = reports[-1].outcome.status == "finished"
+            diverged += not finished
+            recovered += finished and any("setbacks" in report.metrics for report in reports)
             steps.append(reports[-1].step)
         row(name, diverged, recovered, min(steps))
 

@@ -43,7 +43,8 @@ PEER_VARIANTS = {
     "width": (64, 128, 256),
     "depth": (4,),
     "rate": (1e-3, 6e-3),
-    "batch": (256,),
+    "batch": (256, 1024),
+    "expectile": (0.99,),
     "betas": ((0.9, 0.9),),
     "weight": (0.4,),
 }

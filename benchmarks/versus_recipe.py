@@ -82,7 +82,8 @@ def published(x: np.ndarray, y: np.ndarray, seconds: float, seed: int) -> Iterat
 
 def race(options: Namespace) -> None:
     errors = ("energy distance", "L2-UVP of the means")
-    row("problem", "seed", *errors, "at", "raynot's", "raynot's", "seconds", "times sooner")
+    sooner = ("times sooner than its end", "than its best state")
+    row("problem", "seed", *errors, "at", "raynot's", "raynot's", "seconds", *sooner)
     for name in options.problems or PROBLEMS:
         ratios = []
         for seed in options.seeds:
@@ -97,7 +98,7 @@ def race(options: Namespace) -> None:
                     got = score(raynot.load(run))
                     if reached := got[0] <= goal[0] and got[1] <= goal[1]:
                         break
-            ratios.append(options.seconds / seconds * reached)
             when = (states.index(goal) + 1) * options.seconds / STATES
-            row(name, seed, *goal, when, *got, seconds, ratios[-1])
-        row(name, "median", *[""] * 6, median(ratios))
+            ratios.append([theirs / seconds * reached for theirs in (options.seconds, when)])
+            row(name, seed, *goal, when, *got, seconds, *ratios[-1])
+        row(name, "median", *[""] * 6, *map(median, zip(*ratios, strict=True)))

@@ -17,6 +17,7 @@ solver:
   steps: 10000
   inner_steps: 10
   batch_size: 64
+  sampling: independent
   draws: 4
   optimizer: adam
   learning_rate: 1.0e-4

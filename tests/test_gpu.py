@@ -56,7 +56,7 @@ def test_bfloat16_gradients_point_the_same_way(game):
 @pytest.mark.parametrize("mode", ["eager", "graphs"])
 @pytest.mark.parametrize("game", GAMES)
 def test_no_step_waits_for_the_host_between_changes_of_basis(game, mode):
-    solver = build(game, DEVICE, torch.bfloat16, 16, 32, **MODES[mode])
+    solver = build(game, DEVICE, torch.bfloat16, 128, 32, **MODES[mode])
     for _ in range(21):
         solver.step(0.1)
     before = flat(solver)

@@ -69,6 +69,13 @@ def test_a_batch_size_that_is_asked_for_holds_throughout():
     assert resolve({"solver.batch_size": 300}, (2,), 10**6).solver.batch_doublings == 0
 
 
+def test_typing_a_default_or_a_speed_setting_changes_no_other():
+    for rows in (20_000, 10**6):
+        usual = resolve({}, (8,), rows).solver
+        typed = {"solver.steps": usual.steps, "solver.compile": True, "cluster.workers": 32}
+        assert resolve(typed, (8,), rows).solver.model_copy(update={"compile": False}) == usual
+
+
 def test_stratified_rows_are_refused_beside_the_marginal_term():
     with pytest.raises(InputError, match="would bias"):
         resolve({"cost.kind": "weak", "solver.sampling": "stratified"})

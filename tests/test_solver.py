@@ -43,6 +43,20 @@ def test_soap_finds_its_eigenvectors_often_at_first_and_then_seldom():
     assert gaps == sorted(gaps)
 
 
+def test_rotating_in_bfloat16_solves_a_skewed_regression_as_well():
+    mixing = torch.logspace(0, -2, 128)[:, None] * torch.linalg.qr(torch.randn(128, 128)).Q
+    goal, inputs = torch.randn(128, 128), torch.randn(200, 256, 128) @ mixing
+
+    def error_after(**manner):
+        weight = torch.zeros(128, 128)
+        soap = Soap([weight], (0.9, 0.95), refresh_every=(4, 32), **manner)
+        for step, x in enumerate(inputs):
+            soap.step((x.T @ (x @ (weight - goal))).flatten(), 1 - step / 200)
+        return (weight - goal).norm() / goal.norm()
+
+    assert error_after(dtype=torch.bfloat16) < 1.1 * error_after() < error_after(rotate=False) / 2
+
+
 def test_soap_solves_a_skewed_regression_that_stalls_adam():
     mixing = torch.logspace(0, -2, 8)[:, None] * torch.linalg.qr(torch.randn(8, 8)).Q
     goal = torch.randn(8, 8)

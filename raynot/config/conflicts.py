@@ -88,9 +88,8 @@ def solver_conflicts(job: Job) -> Iterator[str]:
         yield "networks.start is noise, but noise.dim is 0."
     if solver.ramp_start + solver.ramp > 1:
         yield "solver.ramp_start + solver.ramp is above 1, so the ramp would never end."
-    if solver.batch_size >> solver.batch_doublings < 2 * workers:
-        start = ", before solver.batch_doublings," * bool(solver.batch_doublings)
-        yield f"solver.batch_size{start} must give each of the {workers} workers at least 2 rows."
+    if solver.batch_size < 2 * workers:
+        yield f"solver.batch_size must give each of the {workers} workers at least 2 rows."
     if solver.sampling == "stratified" and solver.method == "maximin" and solver.marginal_weight:
         yield "Stratified rows would bias the marginal term. Set solver.sampling=rotating."
     if solver.compile and job.cluster.address is None and not has_compiler():

@@ -53,10 +53,13 @@ def for_tables(draft: Job, dim: int, rows: int) -> Settings:
     # Few rows are soon learned by heart, so they get a shorter and gentler run.
     plenty = min(1.0, rows / PLENTY_OF_ROWS)
     if plays_expectile(draft):
-        tuned = for_expectile(draft, dim, rows, plenty)
-    else:
-        tuned = for_maximin(draft, dim, plenty == 1)
-    return tuned | {"solver.steps": max(600, int(round(tuned["solver.steps"] * plenty**0.5, -2)))}
+        return for_expectile(draft.solver, dim, rows, plenty)
+    tuned = for_maximin(draft, dim, plenty == 1)
+    return tuned | {"solver.steps": shortened(tuned["solver.steps"], plenty)}
+
+
+def shortened(steps: int, plenty: float) -> int:
+    return max(600, int(round(steps * plenty**0.5, -2)))
 
 
 def plays_expectile(draft: Job) -> bool:
@@ -66,29 +69,28 @@ def plays_expectile(draft: Job) -> bool:
     return suits_expectile(draft) and ("inner_steps" not in given or solver.inner_steps == 1)
 
 
-def for_expectile(draft: Job, dim: int, rows: int, plenty: float) -> Settings:
-    solver, given = draft.solver, draft.solver.model_fields_set
-    steps = expected_steps(solver)
+def for_expectile(solver: SolverSettings, dim: int, rows: int, plenty: float) -> Settings:
+    given, usual = solver.model_fields_set, shortened(USUAL_STEPS, plenty)
+    steps = expected_steps(solver, dim) or usual
     length = max(1.0, steps / USUAL_STEPS)
     rate = max(2e-3, 8e-3 * plenty) / length**0.25
+    rate = solver.learning_rate if "learning_rate" in given else round(rate, 5)
     batch = min(max(128, 2 ** int(math.log2(rows / 100))), 1024)
-    fixed = "batch_size" in given or solver.compile  # Each size would be compiled anew.
-    grows = not fixed and 2 * draft.cluster.workers <= 256 < batch
+    batch = solver.batch_size if "batch_size" in given else batch
     # The last steps keep a noise that goes as rate / batch, and that the average removes. Without
     # it, a run that meets each row many times learns the rows by heart.
-    share = (solver.batch_size if "batch_size" in given else batch) / rows
-    last_rate = 0.3 * share * min(1.0, steps * share / 50)
+    last_rate = 0.3 * batch / rows * min(1.0, steps * batch / rows / 50)
     width = min(max(128, 3 * dim * plenty), 384) + 64 * (length > 10 and dim * plenty > 8)
     return {
         "solver.method": "expectile",
-        "solver.steps": USUAL_STEPS,
+        "solver.steps": usual,
         "solver.inner_steps": 1,
         "solver.batch_size": batch,
-        "solver.batch_doublings": int(math.log2(batch / 256)) if grows else 0,
+        "solver.batch_doublings": 0 if "batch_size" in given else (batch // 512).bit_length(),
         "solver.sampling": "stratified",
         "solver.draws": 1,
         "solver.expectile_weight": 0.1,
-        "solver.learning_rate": round(rate, 5),
+        "solver.learning_rate": rate,
         "solver.final_rate": round(min(0.5, last_rate / rate), 3),
         "solver.betas": (0.9, 0.95),
         "solver.immediacy": 0.3,
@@ -99,10 +101,10 @@ def for_expectile(draft: Job, dim: int, rows: int, plenty: float) -> Settings:
     }
 
 
-def expected_steps(solver: SolverSettings) -> float:
+def expected_steps(solver: SolverSettings, dim: int) -> float | None:
     """Roughly, on a CPU. It must not be measured, or one job would get different settings."""
-    limits = (solver.steps, (solver.max_seconds or 0) * STEPS_PER_SECOND)
-    return min(filter(None, limits), default=USUAL_STEPS)
+    per_second = STEPS_PER_SECOND * min(1.0, 64 / dim) ** 1.5
+    return min(filter(None, (solver.steps, (solver.max_seconds or 0) * per_second)), default=None)
 
 
 def for_maximin(draft: Job, dim: int, has_plenty: bool) -> Settings:

@@ -101,7 +101,8 @@ class Sweep(Space):
         yield from itertools.islice(product(ends), MOST_CORNERS)
 
     def is_whole(self, key: str) -> bool:
-        return isinstance(dotted(resolve(overridden(self.job, next(self.corners()))))[key], int)
+        value = dotted(resolve(overridden(self.job, next(self.corners()))))[key]
+        return isinstance(value[0] if isinstance(value, list) else value, int)
 
     def check(self) -> None:
         for key in self.search:

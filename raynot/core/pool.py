@@ -44,13 +44,12 @@ class Pool:
 
     def along_a_curve(self) -> "Pool":
         """The same rows, in an order in which neighbours are mostly close in space."""
-        device = self.rows.device
-        cells = Cells(self.first(ROWS_TO_FIT_CELLS, device).flatten(1))
-        step = max(1, VALUES_PER_PASS // self.rows[0].numel())
+        device, step = self.rows.device, max(1, VALUES_PER_PASS // self.rows[0].numel())
+        cells = Cells(self.first(min(max(step, 64), ROWS_TO_FIT_CELLS), device).flatten(1))
         numbers = torch.arange(len(self), dtype=torch.int32, device=device)
         codes = torch.cat([cells.of(self.take(part).flatten(1)) for part in numbers.split(step)])
         # NumPy sorts short integers in linear time, and in less memory than torch.
-        order = torch.from_numpy(codes.cpu().numpy().argsort(kind="stable")).to(device)
+        order = torch.from_numpy(codes.cpu().numpy().argsort(kind="stable")).int().to(device)
         return Pool(self.rows, order if self.chosen is None else self.chosen[order])
 
     def bounds(self) -> tuple[Tensor, Tensor]:

@@ -86,7 +86,7 @@ class Solver:
 
     def draw(self, progress: float, move: str | None = None) -> Batch:
         """This worker's share of the next global batch, which does not depend on the team."""
-        self.size = self.recipe.batch(progress)
+        self.size = max(2 * self.team.size, self.recipe.batch(progress))
         z = self.team.share(self.game.sample_noise(self.size, self.generator))
         x, y, w = (
             pool.take(self.team.share(self.pick(len(pool), move or self.moves[0].name, side)))
@@ -138,7 +138,7 @@ class Solver:
         self.steps += 1
 
     def snapshot(self) -> dict[str, Any]:
-        """All that `restore` needs. It leaves the generator, so a retry meets new batches."""
+        """All that `restore` needs. It leaves the generator, so a retry meets new noise."""
         state = {
             "steps": self.steps,
             "game": self.game.state_dict(),

@@ -99,4 +99,6 @@ def build_solver(task: Task, team: Team) -> Solver:
     recipe = Recipe(**{field.name: getattr(job.solver, field.name) for field in fields(Recipe)})
     # Rotations take a tenth of a maximin step, unless the layers are wide.
     rough = job.solver.method == "expectile" or trunk.width > 128
-    return Solver(game, x, y, recipe, team, job.seed + 1, trunk.dtype if rough else torch.float32)
+    # Workers on unlike machines must still take the same update.
+    dtype = torch.bfloat16 if team.agree(rough and trunk.dtype == torch.bfloat16) else torch.float32
+    return Solver(game, x, y, recipe, team, job.seed + 1, dtype)

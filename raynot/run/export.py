@@ -46,7 +46,7 @@ def export(model: Model, out: Place) -> None:
     rows = torch.export.Dim("rows")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        # Traced first, since ONNX has no way to say "the gradient of a potential".
+        # Traced first, since a user's own map may take a gradient, which ONNX cannot say.
         plainly: Any = get_decompositions([aten.silu_backward, aten.threshold_backward])
         whole = Whole(model).eval()
         trace = make_fx(

@@ -91,7 +91,8 @@ class Model(Saved):
         """The model from the target back to the source."""
         if not self.transport.has_inverse:
             raise InputError(
-                "This model has no inverse: only the strong quadratic cost on tables learns one. "
+                "This model has no inverse: only solver.method=expectile learns one, which is the "
+                "default for the strong quadratic cost on tables. "
                 "Train another with source and target swapped."
             )
         return replace(self, transport=self.transport.inverse())
