@@ -37,12 +37,12 @@ PEER = {
     "expectile": 0.9,
     "weight": 0.1,
 }
-PEER_BY_DIM = {2: {"width": 64}, 16: {}, 64: {}}
+PEER_BY_DIM = {2: {"width": 64, "rate": 8e-3}, 16: {"rate": 5e-3}, 64: {}}
 PEER_VARIANTS = {
     "activation": ("elu", "gelu"),
     "width": (64, 128, 256),
     "depth": (4,),
-    "rate": (1e-3, 6e-3),
+    "rate": (1e-3, 3e-3, 6e-3, 1.2e-2),
     "batch": (256, 1024),
     "expectile": (0.99,),
     "betas": ((0.9, 0.9),),

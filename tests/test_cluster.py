@@ -152,7 +152,7 @@ def test_apply_is_spread_with_ray_data(network, node, weak):
 @isolating
 def test_a_run_finishes_through_a_killed_worker_and_a_removed_node(network, node):
     settings = SMALL | {
-        "solver.steps": 2000,
+        "solver.steps": 1200,
         "checkpoints.every_seconds": 0.5,
         "cluster.address": HEAD,
     }

@@ -78,9 +78,8 @@ def test_two_workers_average_to_the_one_worker_gradient(workers, kind):
 
 
 def test_three_maps_train_from_end_to_end_on_ray_train(fit, tables):
-    result = fit(
-        *tables, {"cost.kind": "stochastic_kantorovich", "cluster.workers": 2, "solver.steps": 150}
-    )
+    short = {"cluster.workers": 2, "solver.steps": 150, "networks.width": 32}
+    result = fit(*tables, {"cost.kind": "stochastic_kantorovich"} | short)
     assert result.metrics["energy_distance"] < result.baselines["mean_shift"] / 2
 
 

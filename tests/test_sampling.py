@@ -36,25 +36,32 @@ def test_each_place_in_a_batch_is_uniform_over_the_rows(rows, size):
     generator = torch.Generator().manual_seed(0)
     for pick in (
         lambda _: stratified(rows, size, generator),
-        lambda lap: rotating(rows, size, lap * TURNS_PER_LAP + 5, 0, "", CPU),
+        lambda lap: rotating(rows, size, lap * TURNS_PER_LAP + 5, "", CPU),
     ):
         firsts = [int(pick(lap)[0]) for lap in range(2000)]
         assert chisquare(np.bincount(firsts, minlength=rows)).pvalue > 1e-3
 
 
 def test_rotating_rows_are_independent_within_a_batch():
-    picks = torch.stack([rotating(1000, 2, 3, 0, str(key), CPU) for key in range(2000)])
+    picks = torch.stack([rotating(1000, 2, 3, str(key), CPU) for key in range(2000)])
     assert (picks[:, 0] - picks[:, 1]).abs().float().mean() == pytest.approx(1000 / 3, rel=0.05)
+
+
+def test_the_noise_of_rotating_rows_has_no_period():
+    picks = torch.stack([rotating(1000, 256, turn, "", CPU) for turn in range(8 * TURNS_PER_LAP)])
+    power = torch.fft.rfft((picks < 500).float().mean(1) - 0.5).abs().square()
+    assert power.max() < 0.1 * power.sum()
 
 
 def test_the_mean_over_some_batches_is_far_nearer_than_by_independent_rows():
     def error(sampling):
         solver = small_solver({"solver.sampling": sampling})
         means = []
-        for _ in range(20 * 32):
-            solver.optimizers["potentials"].count += 1
+        for turn in range(10 * TURNS_PER_LAP):
+            solver.optimizers["potentials"].count = turn
             means.append(solver.draw(1.0).y.mean(0))
-        return (torch.stack(means).view(20, 32, -1).mean(1) - solver.y.rows.mean(0)).norm()
+        laps = torch.stack(means).view(10, TURNS_PER_LAP, -1)
+        return (laps.mean(1) - solver.y.rows.mean(0)).norm()
 
     assert max(error("rotating"), error("stratified")) < error("independent") / 2
 

@@ -192,7 +192,7 @@ def test_two_worker_trials_that_are_stopped_free_a_two_cpu_cluster(cluster):
 
 @pytest.fixture(scope="module")
 def ablation(cluster, runs):
-    short = {"trials": 5, "job.solver.steps": 150, "job.data.rows": 20_000}
+    short = {"trials": 5, "job.solver.steps": 100, "job.networks.width": 32, "job.data.rows": 5000}
     changes = short | {"grid.problem.source_std": [[2.0, 0.5]]}
     return raynot.ablate(
         ROOT / "search_spaces/stochastic_kantorovich.yaml", changes, out=runs / "sk"

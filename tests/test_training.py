@@ -19,7 +19,7 @@ A, B = np.array([2.0, 0.5]), np.array([0.6, 1.5])
 @pytest.mark.parametrize("gamma", [0.5, 2.0])
 def test_weak_matches_the_gaussian_closed_form(fit, gamma):
     settings = {"problem.kind": "gaussians", "cost.kind": "weak", "cost.gamma": gamma}
-    result = fit(None, None, settings | {"solver.steps": 1000})
+    result = fit(None, None, settings | {"solver.steps": 1000, "networks.width": 64})
     exact = reference.gaussian_weak(A, B, gamma)
     draws = result.model.sample(np.random.default_rng(0).normal(size=(50_000, 2)) * A, draws=4)
     np.testing.assert_allclose(draws.std((0, 1)), B, rtol=0.02)

@@ -11,9 +11,7 @@ from torch import Tensor
 from raynot.core.steps import principal_axes
 
 AXES, BITS = 4, 15
-# No whole multiples of these add up to a whole number, so the sides do not move in step.
-STRIDES = ((5**0.5 - 1) / 2, 2**0.5 - 1, 3**0.5 - 1)
-TURNS_PER_LAP = 256
+TURNS_PER_LAP = 64  # A power of two, so that every odd stride visits every station.
 
 
 class Cells:
@@ -44,12 +42,14 @@ def stratified(rows: int, size: int, generator: torch.Generator) -> Tensor:
     return ((stretches + within) * (rows / size)).long() % rows
 
 
-def rotating(rows: int, size: int, turn: int, side: int, key: str, device: torch.device) -> Tensor:
-    """Independent rows, each of which moves on by an irrational stride at every turn.
+def rotating(rows: int, size: int, turn: int, key: str, device: torch.device) -> Tensor:
+    """Independent rows, each of which visits evenly spaced stations in the turns of one lap.
 
-    So the noise of one batch is largely undone by the next few. Each lap starts from new places.
+    So the noise of a lap's batches largely cancels. Each row has a stride of its own: with one
+    for all, the noise would be periodic, and the game would swing in resonance with it.
     """
-    seed = random.Random(f"{key} {side} {turn // TURNS_PER_LAP}").getrandbits(32)
+    seed = random.Random(f"{key} {turn // TURNS_PER_LAP}").getrandbits(32)
     generator = torch.Generator(device).manual_seed(seed)
     starts = torch.randint(rows, (size,), generator=generator, device=device)
-    return (starts + int(turn * STRIDES[side] % 1 * rows)) % rows
+    strides = torch.randint(TURNS_PER_LAP, (size,), generator=generator, device=device) | 1
+    return (starts + turn * strides % TURNS_PER_LAP * rows // TURNS_PER_LAP) % rows

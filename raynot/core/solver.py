@@ -101,7 +101,7 @@ class Solver:
             return stratified(rows, self.size, self.generator)
         if self.recipe.sampling == "rotating":
             turn = self.optimizers[move].count
-            return rotating(rows, self.size, turn, side, f"{self.seed} {move}", self.team.device)
+            return rotating(rows, self.size, turn, f"{self.seed} {move} {side}", self.team.device)
         return torch.randint(rows, (self.size,), generator=self.generator, device=self.team.device)
 
     def gradient(self, move: Move, batch: Batch) -> Tensor:

@@ -1,5 +1,6 @@
 """Lets `mlflow.pyfunc.load_model` open a logged model folder."""
 
+import platform
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,9 @@ def describe(folder: Path, run_id: str) -> None:
     kinds = {bool: "boolean", int: "long", float: "double"}
     params = ParamSchema([ParamSpec(k, kinds[type(v)], v) for k, v in DEFAULTS.items()])
     model = models.Model("model", run_id, signature=models.ModelSignature(params=params))
-    model.add_flavor("python_function", loader_module=__name__).save(str(folder / "MLmodel"))
+    version = platform.python_version()
+    model.add_flavor("python_function", loader_module=__name__, python_version=version)
+    model.save(str(folder / "MLmodel"))
 
 
 class Predictor:
