@@ -18,6 +18,7 @@ from statistics import median
 import numpy as np
 from common import public_data, row, timed_training
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 from w2_pairs import Pair
 
 import raynot
@@ -30,16 +31,21 @@ RECORDS = {2: 0.02, 8: 0.14, 16: 0.24, 64: 0.56}
 PEER = {
     "width": 128,
     "depth": 3,
-    "activation": "sharp silu",
-    "rate": 3e-3,
+    "activation": "elu",
+    "rate": 4e-3,
     "batch": 512,
     "betas": (0.9, 0.99),
     "expectile": 0.9,
     "weight": 0.1,
 }
-PEER_BY_DIM = {2: {"width": 64, "rate": 8e-3}, 16: {"rate": 5e-3}, 64: {}}
+# Search at the full length: what wins in a minute can blow up in five.
+PEER_BY_DIM = {
+    2: {"width": 64, "rate": 8e-3, "activation": "sharp silu"},
+    16: {},
+    64: {"width": 256, "rate": 2e-3},
+}
 PEER_VARIANTS = {
-    "activation": ("elu", "gelu"),
+    "activation": ("elu", "gelu", "sharp silu"),
     "width": (64, 128, 256),
     "depth": (4,),
     "rate": (1e-3, 3e-3, 6e-3, 1.2e-2),
@@ -96,6 +102,8 @@ def race(options: Namespace) -> None:
             with problem(dim, 1_000_000, seed) as (folder, score):
                 run = PEER_BY_DIM.get(dim, {}) | {"seed": seed, "seconds": options.seconds}
                 peer, curve = theirs(folder, score, options.peer_env, run), []
+                if not np.isfinite(peer[-1][1]):
+                    sys.exit(f"The peer diverged at D = {dim}. Search for steadier settings.")
                 end, goal = peer[-1][0], min(error for _, error in peer)
                 for budget in BUDGETS:
                     curve.append(ours(folder, score, budget, seed))
@@ -108,6 +116,10 @@ def race(options: Namespace) -> None:
                 label = name if seed == options.seeds[0] else None
                 panel.loglog(*zip(*points, strict=True), style, label=label, markersize=4)
             panel.set(title=f"D = {dim}", xlabel="seconds, whole process")
+            for axis in (panel.xaxis, panel.yaxis):
+                axis.set_major_locator(LogLocator(subs=(1, 3)))
+                axis.set_major_formatter("{x:g}")
+            panel.minorticks_off()
         panels[0].set_ylabel("L2-UVP, %")
         panels[0].legend(frameon=False)
         figure.savefig(options.picture, dpi=110)

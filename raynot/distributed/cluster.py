@@ -147,6 +147,7 @@ def embedded(workers: int) -> Iterator[None]:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "GLOO_SOCKET_IFNAME": LOOPBACK,
         "NCCL_SOCKET_IFNAME": LOOPBACK,
+        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # One process less: no node is drained here.
     }
     tokens = AuthenticationTokenLoader.instance()
     with ExitStack() as stack:
