@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -16,12 +17,17 @@ def public_data() -> Path:
     return Path(os.environ["RAYNOT_DATA"])
 
 
+def timed(work: Callable[[], object]) -> float:
+    started = time.monotonic()
+    work()
+    return time.monotonic() - started
+
+
 def timed_raynot(*arguments: object, **environment: str) -> float:
     """Run the command line in a process of its own, and return its seconds from start to exit."""
-    started = time.monotonic()
     command = [sys.executable, "-m", "raynot", *map(str, arguments)]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | environment)
-    return time.monotonic() - started
+    env = os.environ | environment
+    return timed(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=env))
 
 
 def timed_training(folder: Path, seconds: float, settings: dict[str, object]) -> tuple[float, Path]:

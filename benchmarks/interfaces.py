@@ -11,14 +11,13 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 import torch
 import yaml
-from common import row, timed_raynot
+from common import row, timed, timed_raynot
 
 import raynot
 import raynot.tracking
@@ -39,12 +38,6 @@ SIZES = {
 }
 NOT_FOR_IMAGES = ("entropic", "stochastic_kantorovich")
 WAYS = ("command line", "Python", "Ray Train", "sweep", "job", "apply", "pyfunc")
-
-
-def timed(work: Callable[[], object]) -> float:
-    started = time.monotonic()
-    work()
-    return time.monotonic() - started
 
 
 def write(folder: Path, shape: tuple[int, ...]) -> tuple[Path, Path]:
