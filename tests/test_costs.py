@@ -29,8 +29,9 @@ def test_atoms_reach_every_circle(run):
     np.testing.assert_allclose(np.bincount(nearest) / len(nearest), 0.2, atol=0.02)
 
 
-def test_entropic_matches_the_closed_form_though_switched_on_late(run):
-    entropic = {"cost.kind": "entropic", "cost.gamma": None, "solver.ramp_start": 0.3}
+@pytest.mark.parametrize("switched_on", [0.0, 0.3])
+def test_entropic_matches_the_closed_form(run, switched_on):
+    entropic = {"cost.kind": "entropic", "cost.gamma": None, "solver.ramp_start": switched_on}
     result = run("gaussians", 700, entropic)
     exact = reference.gaussian_entropic([2, 0.5], [0.6, 1.5], 1)
     x = np.array([[1.0, 0.5], [-1.0, -0.5]])
