@@ -19,7 +19,7 @@ from raynot import InputError
 from raynot.config.job import WEIGHTS, ClusterSettings
 from raynot.core.team import Team
 from raynot.distributed.cluster import connect
-from raynot.distributed.train import FileRendezvous
+from raynot.distributed.rendezvous import FileRendezvous
 
 KINDS = list(WEIGHTS)
 

@@ -1,7 +1,5 @@
 """The commands. Each imports what it needs, so that `--help` answers at once."""
 
-import atexit
-import gc
 import json
 import signal
 import sys
@@ -11,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from raynot.errors import InputError
+from raynot.startup import spare_the_collector
 
 app = typer.Typer(
     help="Learn optimal transport between two unpaired data sets.",
@@ -184,8 +183,7 @@ def stop(signal_number: int, frame: object) -> None:
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # Importing torch and MLflow makes many objects, and no garbage.
-    atexit.register(gc.freeze)  # Nor is there any need to search them at the end.
+    spare_the_collector()
     for stopping in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stopping, stop)
     try:

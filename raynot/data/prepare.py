@@ -25,7 +25,7 @@ from raynot.errors import InputError
 MOST_HELD_OUT_ROWS = (2_048, 65_536)  # for validation, and for the test
 MOST_HELD_OUT_IMAGES = (1_024, 2_048)
 MOST_HELD_OUT_PIXELS = 2**25
-MOST_FITTED_CELLS = 2**24
+MOST_FITTED_ROWS, MOST_FITTED_CELLS = 2**18, 2**24
 USUAL_LARGEST_SIDE = 128
 
 
@@ -72,7 +72,8 @@ class Side:
     def sample(self) -> Tensor:
         """Enough of the training rows to fit means and covariances to."""
         width = self.rows.width
-        chosen = self.parts[0][: max(MOST_FITTED_CELLS // width, min(4 * width, 2**27 // width))]
+        count = max(MOST_FITTED_CELLS // width, min(4 * width, 2**27 // width))
+        chosen = self.parts[0][: min(count, MOST_FITTED_ROWS)]
         sample = torch.empty(len(chosen), width, dtype=torch.float64)
         for places, rows in self.placed(chosen):
             sample[places] = rows.double()

@@ -7,8 +7,8 @@ give the discrete solvers a far more faithful cloud than a sample of the same si
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
+import scipy
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
-from scipy.special import ndtri
 
 from raynot.reference.answer import Answer, Terms, between_clouds, between_gaussians
 from raynot.reference.gaussian import Array
@@ -30,7 +30,7 @@ class Problem(BaseModel):
         return 3
 
     def source(self, u: Array) -> Array:
-        return ndtri(u[:, :2])
+        return scipy.special.ndtri(u[:, :2])
 
     def target(self, u: Array) -> Array:
         raise NotImplementedError
@@ -41,11 +41,11 @@ class Problem(BaseModel):
 
     def answer(self, terms: Terms, points: Array) -> Answer | None:
         """The optimum for this cost. A closed form gives its means at the source `points`."""
-        from scipy.stats import qmc  # Slow to import, and seldom needed.
-
         if points.shape[1] > 2:
             return None  # A cloud small enough to solve would be too coarse.
-        first, second = (qmc.Sobol(self.uniforms, seed=s).random(CLOUD_POINTS) for s in (0, 1))
+        first, second = (
+            scipy.stats.qmc.Sobol(self.uniforms, seed=s).random(CLOUD_POINTS) for s in (0, 1)
+        )
         return between_clouds(terms, self.source(first), self.target(second))
 
 
@@ -73,10 +73,10 @@ class Gaussians(Problem):
         return turn if self.rotate else np.eye(self.uniforms)
 
     def source(self, u: Array) -> Array:
-        return ndtri(u) * self.source_std @ self.axes
+        return scipy.special.ndtri(u) * self.source_std @ self.axes
 
     def target(self, u: Array) -> Array:
-        return ndtri(u) * self.target_std @ self.axes
+        return scipy.special.ndtri(u) * self.target_std @ self.axes
 
     def answer(self, terms: Terms, points: Array) -> Answer | None:
         if not terms.is_quadratic:
@@ -98,10 +98,10 @@ class GaussianToMixture(Problem):
         return self.dim
 
     def source(self, u: Array) -> Array:
-        return ndtri(u)
+        return scipy.special.ndtri(u)
 
     def target(self, u: Array) -> Array:
-        return self.monge_map(ndtri(u))
+        return self.monge_map(scipy.special.ndtri(u))
 
     def monge_map(self, x: Array) -> Array:
         return normal_to_mixture(x, np.array(self.centres), self.std)
@@ -148,7 +148,7 @@ class GaussianToSwissRoll(Problem):
 
     def target(self, u: Array) -> Array:
         turns = 0.75 + 1.5 * u[:, 0]
-        return turns[:, None] * on_circle(turns) + self.std * ndtri(u[:, 1:])
+        return turns[:, None] * on_circle(turns) + self.std * scipy.special.ndtri(u[:, 1:])
 
 
 class GaussianToEightGaussians(Problem):
@@ -163,7 +163,7 @@ class GaussianToEightGaussians(Problem):
         return self.radius * on_circle(np.arange(8) / 8)
 
     def target(self, u: Array) -> Array:
-        return choose(self.centres, u[:, 0]) + self.std * ndtri(u[:, 1:])
+        return choose(self.centres, u[:, 0]) + self.std * scipy.special.ndtri(u[:, 1:])
 
 
 def choose(options: Array, u: Array) -> Array:

@@ -148,6 +148,9 @@ def embedded(workers: int) -> Iterator[None]:
         "GLOO_SOCKET_IFNAME": LOOPBACK,
         "NCCL_SOCKET_IFNAME": LOOPBACK,
         "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # One process less: no node is drained here.
+        # Workers started ahead lack our runtime_env, and so would never be used.
+        "RAY_prestart_worker_first_driver": "0",
+        "RAY_enable_worker_prestart": "0",
     }
     tokens = AuthenticationTokenLoader.instance()
     with ExitStack() as stack:
@@ -159,14 +162,17 @@ def embedded(workers: int) -> Iterator[None]:
         tokens.reset_cache()
         # A head asks the cloud metadata addresses for its provider, unless its home names one.
         (scratch / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-        real_home = {"env_vars": {"HOME": str(Path.home())}}
+        for_workers = {
+            "env_vars": {"HOME": str(Path.home())},
+            "worker_process_setup_hook": "raynot.startup.spare_the_collector",
+        }
         at_home = patch.dict(os.environ, HOME=str(scratch), PYTHONPATH=os.pathsep.join(sys.path))
         with at_home, kept_signals():
             ray.init(
                 address="local",
                 num_cpus=max(workers, usable_cpus()),
                 include_dashboard=False,
-                runtime_env=real_home,
+                runtime_env=for_workers,
                 **QUIET,
             )
         yield

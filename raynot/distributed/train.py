@@ -7,21 +7,19 @@ import traceback
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import ray
 import ray.train
-import torch.distributed as dist
 from ray import cloudpickle
 from ray.exceptions import RayActorError
-from ray.train.backend import Backend
-from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.torch import TorchTrainer, get_device
 
 from raynot.core.team import PeerLost, Team
 from raynot.distributed.cluster import Cluster, on_node
 from raynot.distributed.relay import Relay
+from raynot.distributed.rendezvous import FileRendezvous
 from raynot.run.build import Task
 from raynot.run.loop import train
 from raynot.run.report import Report
@@ -135,27 +133,3 @@ def work(config: dict[str, Any]) -> None:
         fault = RuntimeError(f"Worker {team.rank} failed with {type(error).__name__}: {error}")
         fault.add_note(traceback.format_exc())
         tell(fault)
-
-
-@dataclass
-class FileRendezvous(TorchConfig):
-    """Workers on one machine meet through a file. torch's TCP store listens on every interface."""
-
-    folder: str = ""
-
-    @property
-    def backend_cls(self) -> type[Backend]:
-        return FileBackend
-
-
-class FileBackend(Backend):
-    share_cuda_visible_devices = True
-
-    def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        size, backend = len(worker_group), backend_config.backend
-        url = Path(tempfile.mkdtemp(dir=backend_config.folder), "rendezvous").as_uri()
-
-        def join(rank: int) -> None:
-            dist.init_process_group(backend, url, world_size=size, rank=rank)
-
-        ray.get([worker_group.execute_single_async(rank, join, rank) for rank in range(size)])

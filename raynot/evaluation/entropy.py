@@ -2,8 +2,8 @@
 
 import math
 
+import scipy
 import torch
-from scipy.spatial import KDTree
 from torch import Tensor
 
 from raynot.core.transport import DensityMap, Transport
@@ -29,7 +29,7 @@ def nearest_neighbour_kl(p: Tensor, q: Tensor) -> float:
 def distance_to_neighbour(points: Tensor, others: Tensor, k: int) -> Tensor:
     if points.shape[1] > TREE_DIMENSIONS:
         return torch.cdist(points, others).topk(k, largest=False).values[:, -1]
-    return torch.tensor(KDTree(others).query(points, [k])[0][:, 0])
+    return torch.tensor(scipy.spatial.KDTree(others).query(points, [k])[0][:, 0])
 
 
 def kl_by_neighbours(transport: Transport, x: Tensor, y: Tensor) -> float:

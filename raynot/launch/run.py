@@ -37,8 +37,9 @@ def launch(task: Task, out: "str | Place | None", watch: Watcher) -> Result:
     with ExitStack() as stack:
         folder = stack.enter_context(claim(work, out))
         ended = has_ended(folder)
-        cluster = None if ended else join_cluster(stack, task)
-        workers = stack.enter_context(ExitStack())  # Ray is slow to stop, and MLflow comes first.
+        if not ended:  # Workers start up while MLflow does, and stop only once it has everything.
+            checkpoint, damaged = folder.last_checkpoint()
+            reports = start(stack, join_cluster(stack, task), task, checkpoint)
         store = stack.enter_context(tracked(folder, job.experiment, say))
         from raynot.tracking.repair import settle
         from raynot.tracking.tracker import Tracker
@@ -50,10 +51,9 @@ def launch(task: Task, out: "str | Place | None", watch: Watcher) -> Result:
             work.begin(folder)
             follower = Follower(job, folder, Tracker(store, folder, settings=dotted(job)))
             with follower.whatever_happens():
-                checkpoint, damaged = folder.last_checkpoint()
                 for name in damaged:
                     say(f"The checkpoint {name} is damaged, and is passed over.")
-                for report in start(workers, cluster, task, checkpoint):
+                for report in reports:
                     follower.add(report)
                     watch(report)
         result = Result.read(folder, task.networks.map if task.networks else None)

@@ -8,9 +8,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import linprog, nnls
-from scipy.sparse import csr_array
-from scipy.spatial.distance import cdist
+import scipy
 
 from raynot.reference.gaussian import Array
 
@@ -38,7 +36,7 @@ def weights(given: Array | None, points: Array) -> Array:
 
 
 def half_squares(x: Array, y: Array) -> Array:
-    return 0.5 * cdist(x, y, "sqeuclidean")
+    return 0.5 * scipy.spatial.distance.cdist(x, y, "sqeuclidean")
 
 
 def variances(measures: Array, points: Array) -> Array:
@@ -57,7 +55,7 @@ def discrete_strong(
     """Minimise E ‖x − y‖ₚ^power / power, by the network simplex."""
     import ot
 
-    costs = cdist(x, y, "minkowski", p=p) ** power / power
+    costs = scipy.spatial.distance.cdist(x, y, "minkowski", p=p) ** power / power
     return plan(ot.emd(weights(a, x), weights(b, y), costs, numItermax=10**8), costs, y)
 
 
@@ -79,14 +77,14 @@ def discrete_weak(
     a, b = weights(a, x), weights(b, y)
     miss = -x / gamma
     misses: list[Array] = []
-    extremes: list[csr_array] = []
+    extremes: list[scipy.sparse.csr_array] = []
     for _ in range(steps):
         slopes = miss @ y.T
         extreme = ot.emd(a, b, slopes - slopes.min(), numItermax=10**8)
         new_miss = extreme @ y / a[:, None] - x / gamma
         if misses and a @ np.sum(miss * (miss - new_miss), 1) <= 1e-9 * a @ np.sum(miss**2, 1):
             break
-        extremes.append(csr_array(extreme))
+        extremes.append(scipy.sparse.csr_array(extreme))
         misses.append(new_miss)
         blend = nearest_blend(np.reshape(misses * np.sqrt(a)[:, None], (len(misses), -1)))
         miss = np.tensordot(blend, misses, 1)
@@ -101,7 +99,7 @@ def nearest_blend(points: Array) -> Array:
     """The weights of the point nearest to 0 in the convex hull of the rows."""
     system = np.vstack([points.T / (np.abs(points).max() or 1), np.ones(len(points))])
     goal = np.append(np.zeros(points.shape[1]), 1)
-    blend = nnls(system, goal, maxiter=100 * len(points))[0]
+    blend = scipy.optimize.nnls(system, goal, maxiter=100 * len(points))[0]
     return np.asarray(blend / blend.sum())
 
 
@@ -110,14 +108,15 @@ def discrete_entropic(
 ) -> DiscretePlan:
     """Minimise E ½‖x − y‖² + ε KL(π‖a ⊗ b), for ε > 0, by Sinkhorn's iterations."""
     import ot
-    from scipy.special import rel_entr
 
     a, b, costs = weights(a, x), weights(b, y), half_squares(x, y)
     # Less the unregularised duals, the costs have the same plan and a kernel that cannot vanish.
     duals = ot.emd(a, b, costs, numItermax=10**8, log=True)[1]
     reduced = costs - duals["u"][:, None] - duals["v"]
     coupling = ot.sinkhorn(a, b, reduced, epsilon, numItermax=10_000, stopThr=1e-7, warn=False)
-    return plan(coupling, costs, y, epsilon * rel_entr(coupling, np.outer(a, b)).sum())
+    return plan(
+        coupling, costs, y, epsilon * scipy.special.rel_entr(coupling, np.outer(a, b)).sum()
+    )
 
 
 def discrete_kernel(
@@ -136,7 +135,7 @@ def discrete_kernel(
     import ot
 
     a, b = weights(a, x), weights(b, y)
-    costs, apart = cdist(x, y), cdist(y, y)
+    costs, apart = scipy.spatial.distance.cdist(x, y), scipy.spatial.distance.cdist(y, y)
     rate = 4 / (gamma * apart.max())
     coupling = np.outer(a, b)
     for _ in range(steps):
@@ -170,7 +169,9 @@ def discrete_stochastic_kantorovich(
     rewards = source_gamma / 2 * variances(mus, x)[:, None] + gamma / 2 * variances(nus, y)
     averages = np.vstack([mus.repeat(len(nus), 0).T, np.tile(nus, (len(mus), 1)).T])
     marginals = np.concatenate([weights(a, x), weights(b, y)])
-    solution = linprog((mus @ costs @ nus.T - rewards).ravel(), A_eq=averages, b_eq=marginals)
+    solution = scipy.optimize.linprog(
+        (mus @ costs @ nus.T - rewards).ravel(), A_eq=averages, b_eq=marginals
+    )
     law = solution.x.reshape(rewards.shape)
     return plan(mus.T @ law @ nus, costs, y, -np.sum(law * rewards))
 

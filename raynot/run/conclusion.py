@@ -9,7 +9,6 @@ from raynot.data.dataset import Dataset, tensor
 from raynot.evaluation.assess import Assessment, assess
 from raynot.evaluation.distance import MOST_ROWS
 from raynot.evaluation.gallery import draw_beside_targets, draw_draws
-from raynot.evaluation.pictures import draw_history, draw_transport
 from raynot.run.build import Task
 from raynot.run.model import Model
 
@@ -40,6 +39,8 @@ def conclude(
     files = model.files("model")
     if task.brief:
         return assessment, files
+    from raynot.evaluation.pictures import draw_history, draw_transport  # Slow to import.
+
     if data.is_images:
         files["figures/transport.png"] = draw_beside_targets(model.transport, x, y)
         files["figures/draws.png"] = draw_draws(model.transport, x)

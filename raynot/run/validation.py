@@ -32,25 +32,25 @@ class Validator:
         self.z = noise.sample(len(self.x), 2 if noise.dim else 1, generator)
         self.distance = EnergyDistance(y)
         self.noise = self.scale * self.distance.noise(len(self.x))
-        self.widest = BLOWN_WIDTH * max(1.0, width(y), width(self.draws(solver.averaged.maps)))
+        self.latest = self.draws(solver.averaged.maps)
+        self.widest = BLOWN_WIDTH * max(1.0, width(y), width(self.latest))
 
     @torch.no_grad()
-    def draws(self, maps: nn.ModuleDict) -> Tensor:
-        return push(maps["to_target"], self.x, self.z)
+    def draws(self, maps: nn.ModuleDict, rows: int | None = None) -> Tensor:
+        return push(maps["to_target"], self.x[:rows], self.z[:rows])
 
-    @torch.no_grad()
     def picture(self) -> bytes:
-        """The first few images, and what the averaged map now makes of them."""
-        x, z = self.x[:COLUMNS], self.z[:COLUMNS]
-        return sheet(with_draws(x, push(self.solver.averaged.maps["to_target"], x, z)))
+        """The first few images, and what the averaged map made of them when last scored."""
+        return sheet(with_draws(self.x, self.latest))
 
     def scores(self) -> dict[str, float] | None:
         """The scores in the data's units, or None after a blow-up. All workers get the same."""
-        draws = self.draws(self.solver.averaged.maps)
+        draws = self.latest = self.draws(self.solver.averaged.maps)
+        glimpse = self.draws(self.solver.game.maps, COLUMNS if self.x.ndim > 2 else None)
         sound = (
             all(weight.isfinite().all() for weight in self.solver.weights)
             and width(draws) < self.widest
-            and width(self.draws(self.solver.game.maps)) < BLOWN_WIDTH * self.widest
+            and width(glimpse) < BLOWN_WIDTH * self.widest
         )
         distance = self.solver.team.agree(self.distance(draws[:, 0]) if sound else math.nan)
         if not math.isfinite(distance):
