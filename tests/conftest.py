@@ -24,6 +24,7 @@ import raynot.tracking  # Turns MLflow's outward calls off before any test impor
 from raynot.core.team import Team
 from raynot.run.build import build_solver
 from raynot.run.task import make_task
+from raynot.startup import spare_the_collector
 
 ROOT = Path(__file__).parent.parent
 COLUMNS = ["height", "weight", "dose"]
@@ -39,6 +40,13 @@ os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 # Left at a low priority, Ray's workers starve beside the other tests.
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
+spare_the_collector()
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that no core idles at the end."""
+    longest = {"test_cluster", "test_costs", "test_resume", "test_studies"}
+    items.sort(key=lambda item: item.path.stem not in longest)
 
 
 def command(*arguments):

@@ -29,7 +29,7 @@ def test_atoms_reach_every_circle(run):
     np.testing.assert_allclose(np.bincount(nearest) / len(nearest), 0.2, atol=0.02)
 
 
-@pytest.mark.parametrize("switched_on", [0.0, 0.3])
+@pytest.mark.parametrize("switched_on", [0.0, pytest.param(0.3, marks=pytest.mark.slow)])
 def test_entropic_matches_the_closed_form(run, switched_on):
     entropic = {"cost.kind": "entropic", "cost.gamma": None, "solver.ramp_start": switched_on}
     result = run("gaussians", 700, entropic)

@@ -1,8 +1,6 @@
 """Two workers on real Ray."""
 
-import ipaddress
 import json
-import re
 import signal
 import subprocess
 
@@ -10,7 +8,7 @@ import psutil
 import pytest
 import ray
 import torch
-from conftest import ROOT, command, isolating, mlflow_runs, sets, small_solver
+from conftest import ROOT, command, mlflow_runs, sets, small_solver
 from ray.train import RunConfig, ScalingConfig
 from ray.train.torch import TorchTrainer
 from torch.testing import assert_close
@@ -77,40 +75,11 @@ def test_two_workers_average_to_the_one_worker_gradient(workers, kind):
         assert_close(averaged, alone.gradient(move, batch), atol=1e-5, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_three_maps_train_from_end_to_end_on_ray_train(fit, tables):
     short = {"cluster.workers": 2, "solver.steps": 150, "networks.width": 32}
     result = fit(*tables, {"cost.kind": "stochastic_kantorovich"} | short)
     assert result.metrics["energy_distance"] < result.baselines["mean_shift"] / 2
-
-
-def is_loopback(address):
-    return ipaddress.ip_address(address.strip("[]").removeprefix("::ffff:")).is_loopback
-
-
-@isolating
-def test_the_demo_is_one_mlflow_run_and_stays_on_loopback(tmp_path):
-    """In a network namespace, so that a call outward would be seen and yet reach nobody."""
-    trace = tmp_path / "trace"
-    calls = "trace=listen,connect,sendto,sendmsg,sendmmsg"
-    isolated = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    watched = ["strace", "-f", "-qq", "-yy", "--seccomp-bpf", "-s0", "-e", calls, "-o", trace]
-    demo = command("train", ROOT / "jobs/demo.yaml", "--set", "solver.steps=300")
-    done = subprocess.run(
-        [*isolated, *watched, *demo], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    saved = json.loads((tmp_path / "runs/demo/result.json").read_text())
-    assert saved["metrics"]["l2_uvp"] < 1
-    [run] = mlflow_runs(tmp_path / "runs")[1]
-    assert (run.info.run_id, run.info.status) == (saved["mlflow_run_id"], "FINISHED")
-
-    text = trace.read_text()
-    listeners = re.findall(r"listen\(\d+<TCP(?:v6)?:\[(.+?):\d+\]>", text)
-    called = re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"(.+?)"', text)
-    assert len(listeners) > 3
-    assert called
-    assert {address for address in listeners + called if not is_loopback(address)} == set()
-    assert "htons(53)" not in text
 
 
 def test_sigterm_stops_the_run_and_its_processes(runs):

@@ -1,13 +1,13 @@
 """The package as others install it. Its dependencies come from this environment."""
 
-import json
+import ipaddress
 import os
+import re
 import shutil
 import subprocess
 import sys
 
-import pytest
-from conftest import ROOT
+from conftest import ROOT, isolating, mlflow_runs, result_of, sets
 
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 
@@ -24,8 +24,7 @@ def git_url(source, tmp_path):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize(("package", "workers"), [(wheel, 2), (git_url, 1)])
-def test_an_installed_copy_runs_the_demo(tmp_path, package, workers):
+def run_demo(tmp_path, package, settings, before=()):
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(ROOT / "raynot", source / "raynot")
     for name in ("pyproject.toml", "README.md", ".gitignore"):
@@ -37,8 +36,36 @@ def test_an_installed_copy_runs_the_demo(tmp_path, package, workers):
     outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}, "text": True}
     where = [sys.executable, "-c", "import raynot; print(raynot.__file__)"]
     assert subprocess.check_output(where, **outside).startswith(str(site))
-    short = ["--set=solver.steps=200", f"--set=cluster.workers={workers}"]
-    subprocess.check_output(
-        [site / "bin/raynot", "train", ROOT / "jobs/demo.yaml", *short], **outside
-    )
-    assert json.loads((tmp_path / "runs/demo/result.json").read_text())["metrics"]["l2_uvp"] < 2
+    demo = [site / "bin/raynot", "train", ROOT / "jobs/demo.yaml", *sets(settings)]
+    subprocess.run([*before, *demo], check=True, **outside)
+    return result_of(tmp_path / "runs/demo")
+
+
+def test_the_demo_runs_from_a_git_url(tmp_path):
+    saved = run_demo(tmp_path, git_url, {"solver.steps": 200, "cluster.workers": 1})
+    assert saved["metrics"]["l2_uvp"] < 2
+
+
+def is_loopback(address):
+    return ipaddress.ip_address(address.strip("[]").removeprefix("::ffff:")).is_loopback
+
+
+@isolating
+def test_the_demo_from_a_wheel_is_one_mlflow_run_and_stays_on_loopback(tmp_path):
+    """In a network namespace, so that a call outward would be seen and yet reach nobody."""
+    trace = tmp_path / "trace"
+    calls = "trace=listen,connect,sendto,sendmsg,sendmmsg"
+    isolated = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    watched = ["strace", "-f", "-qq", "-yy", "--seccomp-bpf", "-s0", "-e", calls, "-o", trace]
+    saved = run_demo(tmp_path, wheel, {"solver.steps": 300}, before=[*isolated, *watched])
+    assert saved["metrics"]["l2_uvp"] < 1
+    [run] = mlflow_runs(tmp_path / "runs")[1]
+    assert (run.info.run_id, run.info.status) == (saved["mlflow_run_id"], "FINISHED")
+
+    text = trace.read_text()
+    listeners = re.findall(r"listen\(\d+<TCP(?:v6)?:\[(.+?):\d+\]>", text)
+    called = re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"(.+?)"', text)
+    assert len(listeners) > 3
+    assert called
+    assert {address for address in listeners + called if not is_loopback(address)} == set()
+    assert "htons(53)" not in text

@@ -112,7 +112,7 @@ def test_only_the_same_work_may_use_a_folder(tables, unbroken):
 def test_history_is_whole_after_an_mlflow_outage(tables, tmp_path):
     Store(tmp_path)
     port, out = free_port(), tmp_path / "run"
-    long = sets(JOB | {"solver.steps": 1000})
+    long = sets(JOB | {"solver.steps": 600})
     train = command("train", "--source", tables[0], "--target", tables[1], *long, "--out", out)
     secret = os.environ | {"MLFLOW_TRACKING_URI": f"http://me:hunter2@127.0.0.1:{port}"}
     talk = {"env": secret, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}

@@ -122,7 +122,7 @@ def test_expectile_gradient_matches_the_two_players_written_apart(activation, de
 
 
 @pytest.mark.skipif(not has_compiler(), reason="torch.compile needs a C++ compiler")
-@pytest.mark.parametrize("kind", ["strong", "weak"])
+@pytest.mark.parametrize("kind", [pytest.param("strong", marks=pytest.mark.slow), "weak"])
 def test_compiled_gradients_agree_with_eager_ones_while_gamma_ramps(kind):
     moving = {"solver.ramp": 1, "solver.marginal_growth": 4, "solver.anneal": 2 * (kind == "weak")}
     eager = small_solver({"cost.kind": kind} | moving)

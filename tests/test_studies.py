@@ -184,6 +184,7 @@ class Impatient:
         return reports[-1].step == 0
 
 
+@pytest.mark.slow
 def test_two_worker_trials_that_are_stopped_free_a_two_cpu_cluster(cluster):
     run_trials(cluster, Space(), 2, director := Impatient(2))
     assert sorted(director.stopped) == ["0", "1"]

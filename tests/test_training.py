@@ -16,7 +16,7 @@ from raynot.evaluation.assess import Assessment
 A, B = np.array([2.0, 0.5]), np.array([0.6, 1.5])
 
 
-@pytest.mark.parametrize("gamma", [0.5, 2.0])
+@pytest.mark.parametrize("gamma", [0.5, pytest.param(2.0, marks=pytest.mark.slow)])
 def test_weak_matches_the_gaussian_closed_form(fit, gamma):
     settings = {"problem.kind": "gaussians", "cost.kind": "weak", "cost.gamma": gamma}
     result = fit(None, None, settings | {"solver.steps": 1000, "networks.width": 64})

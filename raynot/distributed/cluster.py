@@ -137,7 +137,7 @@ def kept_signals() -> Iterator[None]:
 def embedded(workers: int) -> Iterator[None]:
     """A one-node Ray that listens on loopback only, wants a token, and calls nobody.
 
-    Ray documents none of this; tests/test_distributed.py watches the sockets to hold it to it.
+    Ray documents none of this; tests/test_install.py watches the sockets to hold it to it.
     """
     private = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
