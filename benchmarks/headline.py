@@ -1,6 +1,7 @@
 """Time to an accurate map. All the usual parts take about four hours, on a quiet machine."""
 
 import argparse
+import json
 from pathlib import Path
 
 import steps
@@ -25,6 +26,7 @@ def main() -> None:
     parser.add_argument("--dims", type=int, nargs="+")
     parser.add_argument("--problems", nargs="+", choices=versus_recipe.PROBLEMS)
     parser.add_argument("--seconds", type=float, default=300.0, help="for each peer")
+    parser.add_argument("--changes", type=json.loads, help="for `search`: a JSON list of settings")
     parser.add_argument("--record-seconds", type=float, default=1750.0)
     parser.add_argument("--record-rows", type=int, default=8_000_000)
     parser.add_argument("--peer-env", type=Path, default=ROOT / "build" / "ott-env")

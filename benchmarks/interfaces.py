@@ -18,6 +18,8 @@ import numpy as np
 import torch
 import yaml
 from common import row, timed, timed_raynot
+from ray.train import RunConfig
+from ray.train.torch import TorchTrainer
 
 import raynot
 import raynot.tracking
@@ -26,6 +28,7 @@ from raynot.core.pool import as_points
 from raynot.core.team import Team
 from raynot.core.transport import push
 from raynot.distributed.cluster import connect
+from raynot.distributed.rendezvous import FileRendezvous
 from raynot.run.build import build_solver
 from raynot.run.task import make_task
 from raynot.tracking.store import local_uri
@@ -36,7 +39,6 @@ SIZES = {
     "small images": (1_000, 28, 28),
     "large images": (10_000, 48, 48, 3),
 }
-NOT_FOR_IMAGES = ("entropic", "stochastic_kantorovich")
 WAYS = ("command line", "Python", "Ray Train", "sweep", "job", "apply", "pyfunc")
 
 
@@ -93,6 +95,17 @@ def start_ray() -> None:
         pass
 
 
+def idle_trainer() -> float:
+    """The part of the overhead that any program on Ray Train has, once its cluster is up."""
+    with tempfile.TemporaryDirectory() as scratch, connect(ClusterSettings(address="local"), {}):
+        trainer = TorchTrainer(
+            lambda: None,
+            torch_config=FileRendezvous(folder=scratch),
+            run_config=RunConfig(storage_path=scratch),
+        )
+        return timed(trainer.fit)
+
+
 def measure(job: dict[str, object], runs: Path, options: argparse.Namespace) -> Iterator[object]:
     import mlflow
 
@@ -130,12 +143,16 @@ def main() -> None:
     trained = [way for way in options.ways if way not in using]
     row("case", "steps", "bare", *trained, *["bare network"] * bool(using), *using)
     for size, shape in SIZES.items():
-        kinds = [kind for kind in WEIGHTS if len(shape) == 2 or kind not in NOT_FOR_IMAGES]
-        for kind in (kind for kind in kinds if re.search(options.pattern, f"{kind}, {size}")):
+        for kind in (kind for kind in WEIGHTS if re.search(options.pattern, f"{kind}, {size}")):
             with tempfile.TemporaryDirectory() as scratch:
                 source, target = map(str, write(Path(scratch), shape))
                 job = {"cost.kind": kind, "data.source": source, "data.target": target}
-                row(f"{kind}, {size}", *measure(job, Path(scratch), options))
+                try:
+                    row(f"{kind}, {size}", *measure(job, Path(scratch), options))
+                except raynot.InputError as refusal:
+                    row(f"{kind}, {size}", refusal)
+    if "Ray Train" in options.ways:
+        row("a Ray Train job that does nothing", idle_trainer())
 
 
 if __name__ == "__main__":

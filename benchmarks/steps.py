@@ -1,14 +1,14 @@
 """The training steps by themselves: whether they ever blow up, and how near the peak they run."""
 
-import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from statistics import fmean
 
 import numpy as np
 import torch
-from common import row
+from common import row, timed
 from torch.utils.flop_counter import FlopCounterMode
 from versus_ott import PEER_BY_DIM, problem
 from versus_recipe import PROBLEMS, WEAK, draw
@@ -47,10 +47,7 @@ def stability(options: Namespace) -> None:
 
 def seconds_of(work: Callable[[], object], times: int) -> float:
     work()
-    started = time.monotonic()
-    for _ in range(times):
-        work()
-    return (time.monotonic() - started) / times
+    return fmean(timed(work) for _ in range(times))
 
 
 def rate(options: Namespace) -> None:

@@ -26,7 +26,7 @@ import raynot
 Score = Callable[[np.ndarray], float]
 Curve = list[tuple[float, float]]  # seconds, L2-UVP
 
-BUDGETS = (2, 4, 8, 13, 20, 40, 80)
+BUDGETS = (2, 4, 7, 10, 14, 18, 24, 40, 80)
 RECORDS = {2: 0.02, 8: 0.14, 16: 0.24, 64: 0.56}
 PEER = {
     "width": 128,
@@ -85,7 +85,7 @@ def search(options: Namespace) -> None:
     changes = [{}, *({key: value} for key, values in PEER_VARIANTS.items() for value in values)]
     for dim in options.dims or PEER_BY_DIM:
         with problem(dim, 1_000_000, seed=99) as (folder, score):
-            for change in changes:
+            for change in options.changes or changes:
                 run = PEER_BY_DIM.get(dim, {}) | change | {"seed": 0, "seconds": options.seconds}
                 row(dim, change, theirs(folder, score, options.peer_env, run)[-1][1])
 
