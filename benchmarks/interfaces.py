@@ -138,6 +138,7 @@ def main() -> None:
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=WAYS)
     parser.add_argument("--jobs", metavar="URL")
     options = parser.parse_args()
+    os.environ["MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR"] = "false"
     options.ways = [way for way in WAYS if way in options.ways and (way != "job" or options.jobs)]
     using = [way for way in options.ways if way in WAYS[-2:]]
     trained = [way for way in options.ways if way not in using]

@@ -15,7 +15,7 @@ from raynot.evaluation.features import Unavailable, feature_scores
 from raynot.reference.answer import Answer
 
 DRAWS, DRAWS_OF_IMAGES = 8, 2
-MOST_CELLS = 2**24
+MOST_CELLS = 2**22
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def assess(
     """Score on shuffled, unpaired x [n, *S] and y [m, *S]. Images also meet `network`."""
     scaling = transport.scaling
     count = 1 if transport.is_deterministic else DRAWS if x.ndim == 2 else DRAWS_OF_IMAGES
-    x, y = x[: max(MOST_ROWS, MOST_CELLS // (count * x[0].numel()))].double(), y.double()
+    all_x, x, y = x, enough(x, count).double(), y.double()
     draws = transport.sample(x, count)
     to_target = Yardstick(y, scaling.target_mean, scaling.scale)
     total_variance = float(y.var(0).sum())
@@ -91,7 +91,7 @@ def assess(
     if isinstance(cost, TwoSidedCost):
         metrics |= pair_metrics(transport, cost, x, y, to_target)
     if answer is not None:
-        metrics |= errors(transport, answer, metrics, x, total_variance)
+        metrics |= errors(transport, answer, metrics, all_x, total_variance)
 
     shifted, linear = untrained_maps(transport, x[:MOST_ROWS], y)
     baselines = {
@@ -109,6 +109,11 @@ def assess(
         except Unavailable as error:
             remark = f"There are no feature distances: {error}."
     return Assessment(metrics, baselines, margin, answer.values if answer else {}, remark)
+
+
+def enough(rows: Tensor, draws: int = DRAWS) -> Tensor:
+    """The rows to score. A cost sums over coordinates, so wide rows need to be fewer."""
+    return rows[: max(MOST_ROWS, MOST_CELLS // (draws * rows[0].numel()))]
 
 
 def untrained_maps(transport: Transport, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:

@@ -35,7 +35,8 @@ def distance_to_neighbour(points: Tensor, others: Tensor, k: int) -> Tensor:
 def kl_by_neighbours(transport: Transport, x: Tensor, y: Tensor) -> float:
     """From draws alone, for rows x and y in the data's units."""
     centre = transport.scaling.target_mean
-    fans, target = transport.sample(x[:POINTS], DRAWS) - centre, y[:TARGET_ROWS] - centre
+    points = POINTS if x.shape[1] <= TREE_DIMENSIONS else POINTS // 4  # There, bias rules anyway.
+    fans, target = transport.sample(x[:points], DRAWS) - centre, y[:TARGET_ROWS] - centre
     return sum(nearest_neighbour_kl(fan, target) for fan in fans) / len(fans)
 
 

@@ -20,7 +20,7 @@ def errors(
         error = mean_error(transport, torch.tensor(answer.points), torch.tensor(answer.means))
         found["l2_uvp"] = 100 * error / variance
     if answer.covariances is not None:
-        found |= covariance_errors(transport, x[:COVARIANCE_ROWS], answer.covariances)
+        found |= covariance_errors(transport, x[:COVARIANCE_ROWS].double(), answer.covariances)
     return found
 
 

@@ -6,7 +6,7 @@ from raynot.core.extensions import StochasticKantorovichGame
 from raynot.core.games import Game
 from raynot.core.transport import Transport
 from raynot.data.dataset import Dataset, tensor
-from raynot.evaluation.assess import Assessment, assess
+from raynot.evaluation.assess import Assessment, assess, enough
 from raynot.evaluation.distance import MOST_ROWS
 from raynot.evaluation.gallery import draw_beside_targets, draw_draws
 from raynot.run.build import Task
@@ -56,7 +56,7 @@ def conclude(
 
 def dual_estimate(game: StochasticKantorovichGame, data: Dataset) -> float:
     device = next(game.parameters()).device
-    x, y = (tensor(side.test).to(device) for side in (data.source, data.target))
+    x, y = (enough(tensor(side.test)).to(device) for side in (data.source, data.target))
     z = game.sample_noise(len(x), torch.Generator(device).manual_seed(0))
     shift = 0.5 * (data.scaling.source_mean - data.scaling.target_mean).square().sum()
     return data.scaling.scale**2 * float(game.dual_estimate(x, y, z)) + float(shift)
