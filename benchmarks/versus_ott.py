@@ -26,7 +26,7 @@ import raynot
 Score = Callable[[np.ndarray], float]
 Curve = list[tuple[float, float]]  # seconds, L2-UVP
 
-BUDGETS = (2, 4, 7, 10, 14, 18, 24, 40, 80)
+BUDGETS = (4, 10, 16, 22, 40, 100)
 RECORDS = {2: 0.02, 8: 0.14, 16: 0.24, 64: 0.56}
 PEER = {
     "width": 128,
@@ -40,7 +40,7 @@ PEER = {
 }
 # Search at the full length: what wins in a minute can blow up in five.
 PEER_BY_DIM = {
-    2: {"width": 64, "rate": 8e-3, "activation": "sharp silu"},
+    2: {"width": 64, "rate": 3e-3, "activation": "sharp silu"},
     16: {},
     64: {"width": 256, "rate": 2e-3},
 }
