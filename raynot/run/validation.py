@@ -17,7 +17,7 @@ from raynot.run.report import DISTANCE, DIVERSITY
 
 # Output this many times wider than both the target and the untrained map's has blown up.
 BLOWN_WIDTH = 3.0
-WATCHED_IMAGES = 128
+WATCHED_PIXELS, FEWEST_WATCHED, MOST_WATCHED = 2**17, 32, 128
 
 
 class Validator:
@@ -63,7 +63,9 @@ class Validator:
 
 
 def watched(data: Dataset) -> tuple[Tensor, Tensor]:
-    most = WATCHED_IMAGES if data.is_images else None
+    """Each check moves these rows, so large images are fewer."""
+    fitting = WATCHED_PIXELS // math.prod(data.shape[1:])
+    most = min(max(FEWEST_WATCHED, fitting), MOST_WATCHED) if data.is_images else None
     return tensor(data.source.validation[:most]), tensor(data.target.validation[:most])
 
 
