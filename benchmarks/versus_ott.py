@@ -80,7 +80,7 @@ def theirs(folder: Path, score: Score, environment: Path, settings: dict[str, ob
 
 
 def search(options: Namespace) -> None:
-    """Change the peer's settings one at a time."""
+    """Change the peer's settings one at a time, or as --changes lists."""
     row("D", "change", "L2-UVP")
     changes = [{}, *({key: value} for key, values in PEER_VARIANTS.items() for value in values)]
     for dim in options.dims or PEER_BY_DIM:
