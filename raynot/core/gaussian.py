@@ -23,10 +23,10 @@ class GaussianFit:
     @classmethod
     def of(cls, x: Tensor, y: Tensor) -> "GaussianFit":
         """Fit centred samples x [n, D] and y [m, D] whose overall scale is about 1."""
-        x, y = x.double(), y.double()
-        x_variance, y_variance = (side.norm(dim=0).square() / len(side) for side in (x, y))
+        of_x, of_y = (side.T @ side / len(side) for side in (x.double(), y.double()))
+        x_variance, y_variance = of_x.diagonal(), of_y.diagonal()
         ridge = 1e-8 * (x_variance + y_variance) + 1e-16
-        x_root, y_root = covariance_root(x, ridge), covariance_root(y, ridge)
+        x_root, y_root = covariance_root(of_x, len(x), ridge), covariance_root(of_y, len(y), ridge)
         # Cholesky and SVD stay accurate where columns' units differ by many orders of
         # magnitude. The textbook formula takes roots of a matrix with their fourth powers.
         left, variances, right = torch.linalg.svd(y_root.T @ x_root)
@@ -76,9 +76,7 @@ class GaussianFit:
         return self.matrix * self.source_varies[:, None]
 
 
-def covariance_root(centred: Tensor, ridge: Tensor) -> Tensor:
+def covariance_root(covariance: Tensor, rows: int, ridge: Tensor) -> Tensor:
     """A Cholesky factor of the covariance, shrunk to its diagonal where rows are scarce."""
-    rows, dim = centred.shape
-    covariance = centred.T @ centred / rows
-    shrunk = covariance.lerp(covariance.diagonal().diag(), min(1.0, dim / rows) ** 2)
+    shrunk = covariance.lerp(covariance.diagonal().diag(), min(1.0, len(covariance) / rows) ** 2)
     return torch.linalg.cholesky(shrunk + ridge.diag())

@@ -25,7 +25,7 @@ from raynot.errors import InputError
 MOST_HELD_OUT_ROWS = (2_048, 65_536)  # for validation, and for the test
 MOST_HELD_OUT_IMAGES = (1_024, 2_048)
 MOST_HELD_OUT_PIXELS = 2**25
-MOST_FITTED_ROWS, MOST_FITTED_CELLS = 2**18, 2**24
+MOST_FITTED_ROWS, MOST_FITTED_CELLS = 2**20, 2**24
 USUAL_LARGEST_SIDE = 128
 
 
@@ -74,10 +74,11 @@ class Side:
         width = self.rows.width
         count = max(MOST_FITTED_CELLS // width, min(4 * width, 2**27 // width))
         chosen = self.parts[0][: min(count, MOST_FITTED_ROWS)]
-        sample = torch.empty(len(chosen), width, dtype=torch.float64)
-        for places, rows in self.placed(chosen):
-            sample[places] = rows.double()
-        if (sample == sample[0]).all():
+        sample, filled = torch.empty(len(chosen), width, dtype=torch.float64), 0
+        for _, rows in self.placed(chosen):
+            sample[filled : filled + len(rows)] = rows
+            filled += len(rows)
+        if sample.equal(sample[0].expand_as(sample)):
             raise InputError(f"The training rows of {self.rows.origin} are all the same point.")
         return sample
 
@@ -134,10 +135,10 @@ def fit_to(x: Tensor, y: Tensor, settings: DataSettings) -> tuple[Steps, Scaling
         x, y, settings.transform, settings.cofactor, settings.standardize, settings.pca
     )
     x, y = steps.apply(x), steps.apply(y)
-    scaling = Scaling(x.mean(0), y.mean(0), float(y.var(0).mean().sqrt()))
-    for side, mean in ((x, scaling.source_mean), (y, scaling.target_mean)):
-        side.sub_(mean).div_(scaling.scale)  # In place, since the samples are large and our own.
-    return steps, scaling, GaussianFit.of(x, y)
+    means = x.mean(0), y.mean(0)
+    x, y = x.sub_(means[0]), y.sub_(means[1])  # In place, since the samples are large and our own.
+    scale = float(y.norm()) / math.sqrt(y.numel() - y.shape[1])
+    return steps, Scaling(*means, scale), GaussianFit.of(x.div_(scale), y.div_(scale))
 
 
 def prepare_images(source: Images, target: Images, settings: DataSettings) -> Dataset:
