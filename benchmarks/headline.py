@@ -15,6 +15,7 @@ USUAL = {
     "weak": versus_recipe.race,
     "seeds": steps.stability,
     "rate": steps.rate,
+    "precision": steps.precision,
 }
 PARTS = USUAL | {"search": versus_ott.search}
 

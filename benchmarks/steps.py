@@ -13,8 +13,9 @@ from torch.utils.flop_counter import FlopCounterMode
 from versus_ott import PEER_BY_DIM, problem
 from versus_recipe import PROBLEMS, WEAK, draw
 
+from raynot.core.precision import pick_dtype
 from raynot.core.team import Team
-from raynot.run.build import build_solver, pick_dtype
+from raynot.run.build import build_solver
 from raynot.run.loop import train
 from raynot.run.task import make_task
 
@@ -64,3 +65,14 @@ def rate(options: Namespace) -> None:
         seconds = seconds_of(partial(solver.step, progress), 128)
         achieved = counter.get_total_flops() / seconds
         row(solver.size, 1000 * seconds, achieved / 1e9, achieved / peak)
+
+
+def precision(options: Namespace) -> None:
+    """What a CPU without bfloat16 loses. The two take turns, since a machine's speed drifts."""
+    row("cost", "D", "ms in bfloat16", "ms in float32", "ratio")
+    for kind, dim in (("strong", 16), ("strong", 64), ("weak", 2)):
+        x, y = np.random.default_rng(0).normal(size=(2, 200_000, dim)).astype(np.float32)
+        jobs = ({"cost.kind": kind, "solver.precision": name} for name in ("bfloat16", "float32"))
+        steps = [partial(build_solver(make_task(job, x, y), CPU).step, 0.5) for job in jobs]
+        low, full = np.median([[seconds_of(step, 20) for step in steps] for _ in range(9)], 0)
+        row(kind, dim, 1000 * low, 1000 * full, full / low)

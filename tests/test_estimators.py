@@ -203,14 +203,22 @@ def test_energy_distance_matches_scipy():
     assert EnergyDistance(y)(a) == pytest.approx(expected, abs=0.003)
 
 
+@pytest.mark.parametrize("rows", [2, 127, 128, 129, 300])
+def test_energy_distance_meets_each_pair_once(rows):
+    a, y = torch.randn(rows, 3) + 1, torch.randn(200, 3)
+    expected = 2 * torch.cdist(a, y).mean() - torch.pdist(a).mean() - torch.pdist(y).mean()
+    assert EnergyDistance(y)(a) == pytest.approx(float(expected), abs=1e-4)
+
+
 def test_stated_noise_matches_the_scatter_of_repeats():
     nulls, differences, noises, margins = [], [], [], []
     for _ in range(400):
         x, distance = torch.randn(150, 5), EnergyDistance(torch.randn(200, 5))
         nulls.append(distance(x))
         noises.append(distance.noise(150))
-        differences.append(distance(x + 0.4) - distance(1.2 * x))
-        margins.append(distance.noise_of_difference(x + 0.4, 1.2 * x))
+        shifted, stretched = distance.estimate(x + 0.4), distance.estimate(1.2 * x)
+        differences.append(shifted.value - stretched.value)
+        margins.append(shifted.noise_against(stretched))
     assert np.mean(nulls) == pytest.approx(0, abs=0.2 * np.std(nulls))
     assert np.mean(noises) == pytest.approx(np.std(nulls), rel=0.15)
     assert np.mean(margins) == pytest.approx(np.std(differences), rel=0.15)

@@ -18,7 +18,7 @@ from torch.testing import assert_close
 import raynot
 from raynot import InputError
 from raynot.data.files import open_data
-from raynot.evaluation import features
+from raynot.evaluation import assess, distance, features
 from raynot.nets.convolutional import ImagePotential, UNetMap
 from raynot.nets.mlp import Trunk
 from raynot.run.build import build_solver
@@ -205,6 +205,26 @@ def test_a_colour_folder_goes_through_two_workers_and_apply(fit, runs, tmp_path)
         None, {"x": x.numpy(), "z": z.numpy()}
     )
     np.testing.assert_allclose(y, result.model.transport.maps["to_target"](x, z), atol=1e-3)
+
+
+def test_features_see_every_test_image_where_pixels_are_compared_for_few(fit, monkeypatch):
+    seen = []
+
+    def mean_colours(images):
+        seen.append(len(images))
+        return images.mean((2, 3))
+
+    monkeypatch.setattr(features, "feature_network", lambda name: mean_colours)
+    monkeypatch.setattr(distance, "FEWEST_IMAGES", 8)
+    monkeypatch.setattr(distance, "MOST_PIXELS", 0)
+    monkeypatch.setattr(assess, "MOST_CELLS", 0)
+    settings = SMALL | {
+        "evaluation.network": "mean/colours",
+        "solver.steps": 2,
+        "data.held_out": 0.2,
+    }
+    fit(squares(100, 255, 16), squares(100, 99, 16), settings)
+    assert seen == [20, 20, 20]
 
 
 def test_training_needs_no_pretrained_network(fit, monkeypatch):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from raynot.core.costs import Cost, EntropicCost, TwoSidedCost, variance
 from raynot.core.transport import Transport
-from raynot.evaluation.distance import MOST_ROWS, EnergyDistance
+from raynot.evaluation.distance import EnergyDistance, Estimate, most_rows
 from raynot.evaluation.entropy import kl_by_density, kl_by_neighbours
 from raynot.evaluation.exact import errors
 from raynot.evaluation.features import Unavailable, feature_scores
@@ -73,10 +73,11 @@ def assess(
     all_x, x, y = x, enough(x, count).double(), y.double()
     draws = transport.sample(x, count)
     to_target = Yardstick(y, scaling.target_mean, scaling.scale)
+    ours = to_target.of_draws(draws)
     total_variance = float(y.var(0).sum())
     conditional_variance = float(variance(draws).mean()) if count > 1 else 0.0
     metrics = {
-        "energy_distance": to_target.of_draws(draws),
+        "energy_distance": to_target.mean(ours),
         "transport_cost": float(cost.transport(x, draws).mean()),
         "objective": float(cost(x, draws).mean()),
         "conditional_variance": conditional_variance,
@@ -93,18 +94,21 @@ def assess(
     if answer is not None:
         metrics |= errors(transport, answer, metrics, all_x, total_variance)
 
-    shifted, linear = untrained_maps(transport, x[:MOST_ROWS], y)
+    shifted, linear = untrained_maps(transport, x[: most_rows(x)], y)
+    theirs = to_target.estimate(linear)
     baselines = {
         "identity": to_target(x),
         "mean_shift": to_target(shifted),
-        "linear": to_target(linear),
+        "linear": to_target.mean([theirs]),
         "floor": to_target.floor(len(x)),
     }
-    margin, remark = to_target.margin(draws[:, 0], linear), ""
+    margin, remark = to_target.margin(ours[0], theirs), ""
     if x.ndim > 2 and network != "none":
         try:
-            ours, theirs = feature_scores(network, x, draws[:, 0], y)
-            metrics, baselines = metrics | ours, baselines | theirs
+            rest = (part[:, 0] for _, part in transport.passes(all_x[len(x) :], 1, seed=1))
+            moved = torch.cat([draws[:, 0], *rest])
+            of_moved, of_source = feature_scores(network, all_x, moved, y)
+            metrics, baselines = metrics | of_moved, baselines | of_source
             remark = f"The features are those of {network}."
         except Unavailable as error:
             remark = f"There are no feature distances: {error}."
@@ -113,7 +117,7 @@ def assess(
 
 def enough(rows: Tensor, draws: int = DRAWS) -> Tensor:
     """The rows to score. A cost sums over coordinates, so wide rows need to be fewer."""
-    return rows[: max(MOST_ROWS, MOST_CELLS // (draws * rows[0].numel()))]
+    return rows[: max(most_rows(rows), MOST_CELLS // (draws * rows[0].numel()))]
 
 
 def untrained_maps(transport: Transport, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
@@ -133,20 +137,25 @@ class Yardstick:
         self.distance = EnergyDistance(self.shrink(real))
 
     def shrink(self, rows: Tensor) -> Tensor:
-        return (rows[:MOST_ROWS] - self.centre) / self.scale
+        return (rows[: most_rows(rows)] - self.centre).div_(self.scale)
 
     def __call__(self, rows: Tensor) -> float:
-        return self.scale * self.distance(self.shrink(rows))
+        return self.mean([self.estimate(rows)])
 
-    def of_draws(self, draws: Tensor) -> float:
-        return fmean(self(draw) for draw in draws.unbind(1)[:2])
+    def estimate(self, rows: Tensor) -> Estimate:
+        return self.distance.estimate(self.shrink(rows))
+
+    def of_draws(self, draws: Tensor) -> list[Estimate]:
+        return [self.estimate(draw) for draw in draws.unbind(1)[:2]]
+
+    def mean(self, estimates: list[Estimate]) -> float:
+        return self.scale * fmean(estimate.value for estimate in estimates)
 
     def floor(self, rows: int) -> float:
         return 2 * self.scale * self.distance.noise(rows)
 
-    def margin(self, first: Tensor, second: Tensor) -> float:
-        noise = self.distance.noise_of_difference(self.shrink(first), self.shrink(second))
-        return 2 * self.scale * noise
+    def margin(self, first: Estimate, second: Estimate) -> float:
+        return 2 * self.scale * first.noise_against(second)
 
 
 def pair_metrics(
@@ -161,8 +170,8 @@ def pair_metrics(
     return {
         "transport_cost": float(cost.transport_between(xs, ys).mean()),
         "objective": float(cost.between(xs, ys).mean()),
-        "pair_source_energy_distance": to_source.of_draws(xs[:half]),
-        "pair_target_energy_distance": to_target.of_draws(ys),
+        "pair_source_energy_distance": to_source.mean(to_source.of_draws(xs[:half])),
+        "pair_target_energy_distance": to_target.mean(to_target.of_draws(ys)),
         "pair_source_std_error": std_error(xs, x),
         "pair_target_std_error": std_error(ys, y),
     }

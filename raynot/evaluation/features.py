@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from raynot.core.precision import pick_dtype
+
 IMAGES_PER_PASS = 64
 SMALLEST_INPUT = 64
 
@@ -28,22 +30,22 @@ def feature_network(name: str) -> Callable[[Tensor], Tensor]:
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
         with torch.random.fork_rng(devices=[]):
-            network: Any = timm.create_model(
-                f"hf-hub:{name}", pretrained=True, num_classes=0
-            ).eval()
+            network: Any = timm.create_model(f"hf-hub:{name}", pretrained=True, num_classes=0)
     except Exception as error:  # The Hub's client, its HTTP library and timm each have their own.
         raise Unavailable(f"{name} could not be loaded ({type(error).__name__})") from error
-    about = network.pretrained_cfg
+    about = network.eval().to(memory_format=torch.channels_last).pretrained_cfg
+    low = pick_dtype("auto", torch.device("cpu")) == torch.bfloat16
     mean, std = (torch.tensor(about[key])[:, None, None] for key in ("mean", "std"))
 
     @torch.no_grad()
+    @torch.autocast("cpu", torch.bfloat16, enabled=low)
     def features(images: Tensor) -> Tensor:
         scale = max(1.0, SMALLEST_INPUT / min(images.shape[2:]))
         size = [round(side * scale) for side in images.shape[2:]]
         size = about["input_size"][1:] if about.get("fixed_input_size") else size
         passes = (
-            functional.interpolate(p, size, mode="bilinear")
-            for p in images.float().split(IMAGES_PER_PASS)
+            functional.interpolate(part.float(), size, mode="bilinear")
+            for part in images.split(IMAGES_PER_PASS)
         )
         return torch.cat([network(((part + 1) / 2 - mean) / std) for part in passes]).double()
 

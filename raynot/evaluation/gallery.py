@@ -25,7 +25,7 @@ def sheet(rows: list[tuple[str, Tensor]]) -> bytes:
     page.paste(Image.fromarray(pixels.numpy()).resize(size, Image.Resampling.NEAREST), (MARGIN, 0))
     for index, (label, _) in enumerate(rows):
         ImageDraw.Draw(page).text((4, (index + 0.5) * size[1] / len(rows) - 6), label, "black")
-    page.save(buffer := io.BytesIO(), "PNG")
+    page.save(buffer := io.BytesIO(), "PNG", compress_level=1)
     return buffer.getvalue()
 
 

@@ -12,6 +12,7 @@ from raynot.core.games import ExpectileGame, Game, Marginal, MaximinGame, Penalt
 from raynot.core.gaussian import GaussianFit
 from raynot.core.noise import Noise
 from raynot.core.pool import Pool
+from raynot.core.precision import pick_dtype
 from raynot.core.solver import Recipe, Solver
 from raynot.core.team import Team
 from raynot.data.dataset import Dataset
@@ -37,15 +38,6 @@ def pick_device(setting: str) -> torch.device:
     if setting == "cuda" and not torch.cuda.is_available():
         raise InputError("cluster.device is cuda, but torch finds no GPU.")
     return torch.device("cuda" if setting != "cpu" and torch.cuda.is_available() else "cpu")
-
-
-def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = torch.cpu._is_avx512_bf16_supported()
-    low = precision == "bfloat16" or (precision == "auto" and native)
-    return torch.bfloat16 if low else torch.float32
 
 
 def build_game(task: Task, trunk: Trunk, x: Pool, y: Pool, device: torch.device) -> Game:

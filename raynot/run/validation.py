@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from raynot.config.defaults import PLENTY_OF_ROWS
 from raynot.core.costs import variance
@@ -12,12 +12,13 @@ from raynot.core.solver import Solver
 from raynot.core.transport import push
 from raynot.data.dataset import Dataset, tensor
 from raynot.evaluation.distance import EnergyDistance
-from raynot.evaluation.gallery import COLUMNS, sheet, with_draws
+from raynot.evaluation.gallery import sheet, with_draws
 from raynot.run.report import DISTANCE, DIVERSITY
 
 # Output this many times wider than both the target and the untrained map's has blown up.
 BLOWN_WIDTH = 3.0
 WATCHED_PIXELS, FEWEST_WATCHED, MOST_WATCHED = 2**17, 32, 128
+GLIMPSED_IMAGES = 16
 
 
 class Validator:
@@ -32,12 +33,18 @@ class Validator:
         self.z = noise.sample(len(self.x), 2 if noise.dim else 1, generator)
         self.distance = EnergyDistance(y)
         self.noise = self.scale * self.distance.noise(len(self.x))
-        self.latest = self.draws(solver.averaged.maps)
+        self.latest = self.draws()
         self.widest = BLOWN_WIDTH * max(1.0, width(y), width(self.latest))
 
     @torch.no_grad()
-    def draws(self, maps: nn.ModuleDict, rows: int | None = None) -> Tensor:
-        return push(maps["to_target"], self.x[:rows], self.z[:rows])
+    def draws(self) -> Tensor:
+        return push(self.solver.averaged.maps["to_target"], self.x, self.z)
+
+    @torch.no_grad()
+    def glimpse(self) -> Tensor:
+        """A draw by the live weights, which blow up before their average does."""
+        rows = GLIMPSED_IMAGES if self.x.ndim > 2 else None
+        return push(self.solver.game.maps["to_target"], self.x[:rows], self.z[:rows, :1])
 
     def picture(self) -> bytes:
         """The first few images, and what the averaged map made of them when last scored."""
@@ -45,12 +52,11 @@ class Validator:
 
     def scores(self) -> dict[str, float] | None:
         """The scores in the data's units, or None after a blow-up. All workers get the same."""
-        draws = self.latest = self.draws(self.solver.averaged.maps)
-        glimpse = self.draws(self.solver.game.maps, COLUMNS if self.x.ndim > 2 else None)
+        draws = self.latest = self.draws()
         sound = (
             all(weight.isfinite().all() for weight in self.solver.weights)
             and width(draws) < self.widest
-            and width(glimpse) < BLOWN_WIDTH * self.widest
+            and width(self.glimpse()) < BLOWN_WIDTH * self.widest
         )
         distance = self.solver.team.agree(self.distance(draws[:, 0]) if sound else math.nan)
         if not math.isfinite(distance):
