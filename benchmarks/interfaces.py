@@ -19,7 +19,6 @@ import torch
 import yaml
 from common import row, timed, timed_raynot
 from ray.train import RunConfig
-from ray.train.torch import TorchTrainer
 
 import raynot
 import raynot.tracking
@@ -28,7 +27,7 @@ from raynot.core.pool import as_points
 from raynot.core.team import Team
 from raynot.core.transport import push
 from raynot.distributed.cluster import connect
-from raynot.distributed.rendezvous import FileRendezvous
+from raynot.distributed.train import Trainer
 from raynot.run.build import build_solver
 from raynot.run.task import make_task
 from raynot.tracking.store import local_uri
@@ -98,11 +97,7 @@ def start_ray() -> None:
 def idle_trainer() -> float:
     """The part of the overhead that any program on Ray Train has, once its cluster is up."""
     with tempfile.TemporaryDirectory() as scratch, connect(ClusterSettings(address="local"), {}):
-        trainer = TorchTrainer(
-            lambda: None,
-            torch_config=FileRendezvous(folder=scratch),
-            run_config=RunConfig(storage_path=scratch),
-        )
+        trainer = Trainer(lambda: None, run_config=RunConfig(storage_path=scratch))
         return timed(trainer.fit)
 
 

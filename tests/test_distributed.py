@@ -10,7 +10,6 @@ import ray
 import torch
 from conftest import ROOT, command, mlflow_runs, sets, small_solver
 from ray.train import RunConfig, ScalingConfig
-from ray.train.torch import TorchTrainer
 from torch.testing import assert_close
 
 from raynot import InputError
@@ -18,6 +17,7 @@ from raynot.config.job import WEIGHTS, ClusterSettings
 from raynot.core.team import Team
 from raynot.distributed.cluster import connect
 from raynot.distributed.rendezvous import FileRendezvous
+from raynot.distributed.train import Trainer
 
 KINDS = list(WEIGHTS)
 
@@ -41,9 +41,9 @@ def workers(tmp_path_factory):
         torch.save({kind: observe(kind, team) for kind in KINDS}, folder / f"{rank}.pt")
 
     with connect(ClusterSettings(workers=2, device="cpu"), {}):
-        TorchTrainer(
+        Trainer(
             work,
-            torch_config=FileRendezvous(folder=str(folder)),
+            backend_config=FileRendezvous(str(folder)),
             scaling_config=ScalingConfig(num_workers=2),
             run_config=RunConfig(storage_path=str(folder)),
         ).fit()

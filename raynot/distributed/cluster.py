@@ -148,6 +148,7 @@ def embedded(workers: int) -> Iterator[None]:
         "GLOO_SOCKET_IFNAME": LOOPBACK,
         "NCCL_SOCKET_IFNAME": LOOPBACK,
         "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # One process less: no node is drained here.
+        "RAY_worker_niceness": "0",  # Or any other program starves the run.
         # Workers started ahead lack our runtime_env, and so would never be used.
         "RAY_prestart_worker_first_driver": "0",
         "RAY_enable_worker_prestart": "0",

@@ -6,16 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import ray
-import torch.distributed as dist
-from ray.train.backend import Backend
-from ray.train.torch import TorchConfig
+from ray.train.backend import Backend, BackendConfig
 
 
 @dataclass
-class FileRendezvous(TorchConfig):
+class FileRendezvous(BackendConfig):
     """Workers meet through a file, since torch's TCP store listens on every interface."""
 
-    folder: str = ""
+    folder: str
+    backend: str = "gloo"
 
     @property
     def backend_cls(self) -> type[Backend]:
@@ -30,6 +29,8 @@ class FileBackend(Backend):
         url = Path(tempfile.mkdtemp(dir=backend_config.folder), "rendezvous").as_uri()
 
         def join(rank: int) -> None:
+            import torch.distributed as dist
+
             dist.init_process_group(backend, url, world_size=size, rank=rank)
 
         ray.get([worker_group.execute_single_async(rank, join, rank) for rank in range(size)])

@@ -12,9 +12,12 @@ from typing import Any
 
 import ray
 import ray.train
+import torch
 from ray import cloudpickle
 from ray.exceptions import RayActorError
-from ray.train.torch import TorchTrainer, get_device
+from ray.train.backend import BackendConfig
+from ray.train.torch import TorchConfig, get_device
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from raynot.core.team import PeerLost, Team
 from raynot.distributed.cluster import Cluster, on_node
@@ -28,6 +31,26 @@ MOST_FRUITLESS_STARTS = 5
 STARTED = "started"
 
 
+class Trainer(DataParallelTrainer):
+    """Without the helper processes that serve us nothing, each of which takes seconds to start."""
+
+    embedded = False
+
+    def _create_default_callbacks(self) -> list[Any]:
+        idle = {"DatasetsCallback"}
+        if self.embedded:  # What the run reserves goes with the cluster.
+            idle.add("PlacementGroupCleanerCallback")
+        return [c for c in super()._create_default_callbacks() if type(c).__name__ not in idle]
+
+
+def meeting(cluster: Cluster, workers: int, scratch: str) -> BackendConfig:
+    """How workers form torch's process group. Only the last way has the controller import torch."""
+    backend = "nccl" if cluster.use_gpu else "gloo"
+    if workers == 1:
+        return BackendConfig()
+    return FileRendezvous(scratch, backend) if cluster.embedded else TorchConfig(backend)
+
+
 @contextmanager
 def train_on(cluster: Cluster, task: Task, checkpoint: bytes | None) -> Iterator[Iterator[Report]]:
     """The run's reports. Leaving the context ends the run and frees its workers."""
@@ -36,13 +59,13 @@ def train_on(cluster: Cluster, task: Task, checkpoint: bytes | None) -> Iterator
     fewest = min(settings.min_workers, settings.workers) if cluster.elastic else settings.workers
     workers: Any = fewest if fewest == settings.workers else (fewest, settings.workers)
     with tempfile.TemporaryDirectory(prefix="raynot-", ignore_cleanup_errors=True) as scratch:
-        trainer = TorchTrainer(
+        trainer = Trainer(
             work,
             train_loop_config={
                 "task": ray.put(replace(task, data=cluster.shipped(task.data))),
                 "relay": relay,
             },
-            torch_config=FileRendezvous(folder=scratch) if cluster.embedded else None,
+            backend_config=meeting(cluster, settings.workers, scratch),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=workers,
                 use_gpu=cluster.use_gpu,
@@ -53,6 +76,7 @@ def train_on(cluster: Cluster, task: Task, checkpoint: bytes | None) -> Iterator
                 storage_path=scratch, failure_config=ray.train.FailureConfig(max_failures=-1)
             ),
         )
+        trainer.embedded = cluster.embedded
         ended = in_background(trainer)
         try:
             yield relayed(relay, ended, settings.patience_seconds)
@@ -92,7 +116,7 @@ def free_resources() -> dict[str, float]:
     return {name: ray.available_resources().get(name, 0.0) for name in ("CPU", "GPU")}
 
 
-def in_background(trainer: TorchTrainer) -> Future[Any]:
+def in_background(trainer: Trainer) -> Future[Any]:
     """trainer.fit(), on a thread that does not keep an interrupted process alive."""
     ended: Future[Any] = Future()
 
@@ -109,6 +133,8 @@ def in_background(trainer: TorchTrainer) -> Future[Any]:
 def work(config: dict[str, Any]) -> None:
     context, relay = ray.train.get_context(), config["relay"]
     team = Team(get_device(), context.get_world_rank(), context.get_world_size())
+    if team.device.type == "cuda":
+        torch.cuda.set_device(team.device)
 
     def tell(news: object, checkpoint: bytes | None = None) -> bool:
         """Whether anyone is still listening."""
