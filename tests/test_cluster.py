@@ -60,6 +60,7 @@ class Network:
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "off",
+            "RAY_health_check_period_ms": "500",  # A dead node is found sooner.
             "GLOO_SOCKET_IFNAME": "lo",
             "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_ACCESS_KEY_ID": "test",

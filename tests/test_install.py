@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 
+import pytest
 from conftest import ROOT, isolating, mlflow_runs, result_of, sets
 
 PIP = [sys.executable, "-m", "pip", "--quiet"]
@@ -41,6 +42,7 @@ def run_demo(tmp_path, package, settings, before=()):
     return result_of(tmp_path / "runs/demo")
 
 
+@pytest.mark.slow
 def test_the_demo_runs_from_a_git_url(tmp_path):
     saved = run_demo(tmp_path, git_url, {"solver.steps": 200, "cluster.workers": 1})
     assert saved["metrics"]["l2_uvp"] < 2
