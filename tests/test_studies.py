@@ -74,6 +74,7 @@ def test_a_sweep_is_killed_resumed_and_extended(tmp_path):
     resumed = cli("sweep", "space.yaml", "--set", "trials=12", cwd=tmp_path)
     assert (resumed.returncode, resumed.stderr) == (0, "")
     assert f"{len(before)} of 12 trials are done" in resumed.stdout
+    assert "TrialRunner" not in resumed.stdout  # Tune's own banner
     assert before.items() <= done().items()
 
     trials = pd.read_parquet(out / "trials.parquet")

@@ -24,6 +24,7 @@ QUIETLY = {
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
     "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1000000",
+    "RAY_AIR_NEW_OUTPUT": "0",  # The new reporter prints a banner at any verbosity.
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
 }
 
