@@ -72,20 +72,23 @@ def bare_network(model: raynot.Model, rows: np.ndarray) -> None:
         push(transport.maps["to_target"], piece, torch.zeros(len(piece), 1, transport.noise.dim))
 
 
+def submit(server: str | None, *command: object) -> None:
+    ray = [Path(sys.executable).with_name("ray"), "job", "submit", "--address", server, "--"]
+    subprocess.run([*ray, *command], check=True, stdout=subprocess.DEVNULL)
+
+
 def training(job: dict[str, object], runs: Path, jobs: str | None) -> dict[str, Callable]:
     file, space = runs / "job.yaml", runs / "space.yaml"
     file.write_text(yaml.safe_dump(job))
     search = {"search": {"solver.averaging": [0.1]}, "trials": 1, "reruns": 1}
     space.write_text(yaml.safe_dump(search | {"job": job}))
     train = ("train", file, "--out")
-    submit = [Path(sys.executable).with_name("ray"), "job", "submit", "--address", jobs, "--"]
-    submit += [sys.executable, "-m", "raynot", *train, runs / "job"]
     return {
         "command line": lambda: timed_raynot(*train, runs / "run"),
         "Python": lambda: raynot.fit(settings=file, out=runs / "python"),
         "Ray Train": lambda: timed_raynot(*train, runs / "ray", "--set=cluster.address=local"),
         "sweep": lambda: timed_raynot("sweep", space, "--out", runs / "sweep"),
-        "job": lambda: subprocess.run(submit, check=True, stdout=subprocess.DEVNULL),
+        "job": lambda: submit(jobs, sys.executable, "-m", "raynot", *train, runs / "job"),
     }
 
 
@@ -149,6 +152,8 @@ def main() -> None:
                     row(f"{kind}, {size}", refusal)
     if "Ray Train" in options.ways:
         row("a Ray Train job that does nothing", idle_trainer())
+    if "job" in options.ways:
+        row("a submitted job that does nothing", timed(lambda: submit(options.jobs, "true")))
 
 
 if __name__ == "__main__":
